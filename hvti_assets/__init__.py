@@ -1,0 +1,1 @@
+"""Immutable, checksummed versions of SAS study data."""

@@ -1,0 +1,1 @@
+"""What analysts and programmers ask of a study: loading, review and provenance."""

@@ -1,0 +1,59 @@
+"""The errors and notices that users see. None of them may carry a cell value."""
+
+import difflib
+import inspect
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class HvtiError(Exception):
+    """A problem that the user can mend. The message names the cause and the next step."""
+
+
+class IntegrityError(HvtiError):
+    """A registered file is missing or no longer matches its checksum."""
+
+
+class StaleError(HvtiError):
+    """An analysis set is out of date, and the read is a final one."""
+
+
+class HvtiWarning(UserWarning):
+    """A notice, such as a newer file waiting."""
+
+
+def warn(message: str) -> None:
+    """Issue a notice that points at the caller's own line, not at this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, HvtiWarning, stacklevel=level)
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """Return " Did you mean 'x'?" for the choice closest to a misspelt name, or nothing."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    found = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
+    return f" Did you mean '{by_lower[found[0]]}'?" if found else ""
+
+
+def count(n: int, noun: str) -> str:
+    """Return "1 row" or "1,200 rows"."""
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+@contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Turn the system's errors (no permission, full disk) into a message about `action`."""
+    try:
+        yield
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        raise HvtiError(
+            f"Could not {action}: {error.strerror or error}{where}. Check that the path exists, "
+            "that you have permission and that the disk has room, then try again."
+        ) from None

@@ -1,0 +1,1 @@
+"""Snapshots of master builds, with their keys and lineage."""

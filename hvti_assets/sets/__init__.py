@@ -1,0 +1,1 @@
+"""Analysis sets and their rule language."""

@@ -1,0 +1,1 @@
+"""Source files as Arrow batches plus column records. Knows nothing of studies."""

@@ -1,0 +1,89 @@
+"""What every reader hands to the conversion: columns, then chunks of rows."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from hvti_assets.errors import HvtiError
+
+CHUNK_BYTES = 64 << 20
+"""The decoded size that a chunk aims at, unless `chunk_rows` is given."""
+
+MAX_COLUMNS = 100_000
+
+SPECIAL_SCHEMA = pa.schema([("row", pa.int64()), ("column", pa.string()), ("code", pa.string())])
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: pa.DataType
+    label: str = ""
+    format: str = ""
+    """With its width and without a final dot, such as DATE9."""
+    value_labels: Mapping[str, str] = field(default_factory=dict)
+    """Labels by code. Codes are spelled as text: "1", "2.5", ".A", "f"."""
+
+    def to_field(self) -> pa.Field:
+        labels = json.dumps(self.value_labels, ensure_ascii=False) if self.value_labels else ""
+        facts = {"label": self.label, "format": self.format, "value_labels": labels}
+        return pa.field(self.name, self.type, metadata={k: v for k, v in facts.items() if v})
+
+    @classmethod
+    def from_field(cls, source: pa.Field) -> "Column":
+        facts = source.metadata or {}
+        return cls(
+            source.name,
+            source.type,
+            facts.get(b"label", b"").decode(),
+            facts.get(b"format", b"").decode(),
+            json.loads(facts.get(b"value_labels", b"{}")),
+        )
+
+
+class Chunk(NamedTuple):
+    arrays: Sequence[pa.Array]
+    """One array per column, of that column's type."""
+    special: pa.RecordBatch | None = None
+    """This chunk's special missings (SPECIAL_SCHEMA); rows count from the table's first, 0."""
+
+
+class StartOver(Exception):
+    """Raised by `chunks` once the table has changed its columns or its way of reading.
+
+    The chunks so far are void, and the caller calls `chunks` again.
+    """
+
+
+class SourceTable(ABC):
+    """An opened source file. Opening or reading it raises HvtiError if it cannot be exact."""
+
+    columns: list[Column]
+    reader: str
+    """The library and version that read it, such as "pyreadstat 1.3.9"."""
+    n_rows: int | None = None
+    """Known ahead for most formats; the conversion holds the reader to it."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.notes: list[str] = []
+        """Sentences for the report, complete once `chunks` is exhausted. No cell values."""
+
+    @abstractmethod
+    def chunks(self) -> Iterator[Chunk]:
+        """Yield the rows in order, in bounded memory."""
+
+
+def refusal(path: Path, cause: str, next_step: str) -> HvtiError:
+    """Word a refusal. `cause` continues the file's name: "is empty"."""
+    return HvtiError(f"{path.name} {cause}. {next_step[0].upper()}{next_step[1:]}.")
+
+
+def number_code(value: float) -> str:
+    """Spell a numeric code as a key of `Column.value_labels`."""
+    return repr(float(value)).removesuffix(".0")
