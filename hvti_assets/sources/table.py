@@ -87,3 +87,24 @@ def refusal(path: Path, cause: str, next_step: str) -> HvtiError:
 def number_code(value: float) -> str:
     """Spell a numeric code as a key of `Column.value_labels`."""
     return repr(float(value)).removesuffix(".0")
+
+
+def check_names(path: Path, names: Sequence[str]) -> None:
+    """Refuse columns that could not all be loaded by name."""
+    if not names:
+        raise refusal(path, "has no columns", "check the step that builds it")
+    if len(names) > MAX_COLUMNS:
+        raise refusal(path, f"has more than {MAX_COLUMNS:,} columns", "split it into several files")
+    seen: dict[str, str] = {}
+    for number, name in enumerate(names, 1):
+        if not name:
+            raise refusal(
+                path, f"has no name for column {number}", "name it and save the file again"
+            )
+        if name.lower() in seen:
+            raise refusal(
+                path,
+                f"has columns {seen[name.lower()]} and {name}, whose names collide in lower case",
+                "rename one of them and save the file again",
+            )
+        seen[name.lower()] = name

@@ -1,0 +1,44 @@
+"""How a long conversion shows its progress."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+Report = Callable[[int], None]
+"""Takes the rows done so far."""
+
+Progress = Callable[[str, int | None], AbstractContextManager[Report]]
+"""Takes a file's name and its rows, if known, and lasts for one pass over the file."""
+
+
+@contextmanager
+def quiet(name: str, total: int | None) -> Iterator[Report]:
+    yield lambda done: None
+
+
+@contextmanager
+def bar(name: str, total: int | None) -> Iterator[Report]:
+    """Draw a bar on standard error, in a terminal or a notebook, once the work takes a while."""
+    from tqdm import tqdm
+
+    shown = in_kernel() or (sys.stderr is not None and sys.stderr.isatty())
+    with tqdm(
+        desc=name,
+        total=total,
+        unit=" rows",
+        unit_scale=True,
+        leave=False,
+        delay=1,
+        disable=not shown,
+    ) as drawn:
+
+        def report(done: int) -> None:
+            drawn.update(done - drawn.n)
+
+        yield report
+
+
+def in_kernel() -> bool:
+    """Say whether this process is a Jupyter kernel, as Quarto also uses."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")

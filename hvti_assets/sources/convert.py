@@ -1,0 +1,108 @@
+"""The one conversion path, from a source file to a checked parquet file."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.progress import Progress, quiet
+from hvti_assets.sources.fingerprint import Stamp, sha256, stamp
+from hvti_assets.sources.formats import open_table
+from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.parquet_file import CheckedWriter
+from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, SourceTable, StartOver, refusal
+
+
+@dataclass(frozen=True)
+class Converted:
+    parquet: Path
+    sha256: str
+    source_sha256: str
+    source_stamp: Stamp
+    columns: list[Column]
+    n_rows: int
+    reader: str
+    notes: list[str]
+    special: Path | None
+    """The Arrow file of special missing codes, if the source has any."""
+
+
+def convert(
+    source: Path,
+    folder: Path,
+    options: ReadOptions,
+    progress: Progress = quiet,
+    known: tuple[Stamp, str] | None = None,
+) -> Converted:
+    """Convert `source` into a scratch folder, refusing it if it changes meanwhile.
+
+    `known` is a stamp and a checksum that the caller took just now, in that order.
+    """
+    before = known[0] if known else Stamp.of(source.stat())
+    parquet, special = folder / "table.parquet", folder / "special.arrow"
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            hashing = thread.submit(lambda: known[1] if known else sha256(source))
+            table = open_table(source, options)
+            source_sha256 = hashing.result()
+            writer = _write(table, parquet, special, progress)
+        except Exception:
+            require_unchanged(source, before)
+            raise
+        # A stamp can miss a change on a network drive, so the source is hashed once more.
+        hashes = thread.map(sha256, (source, parquet))
+        writer.check()
+        source_after, parquet_sha256 = hashes
+    require_unchanged(source, before if source_after == source_sha256 else None)
+    return Converted(
+        parquet=parquet,
+        sha256=parquet_sha256,
+        source_sha256=source_sha256,
+        source_stamp=before,
+        columns=table.columns,
+        n_rows=writer.n_rows,
+        reader=table.reader,
+        notes=table.notes,
+        special=special if special.exists() else None,
+    )
+
+
+def require_unchanged(source: Path, before: Stamp | None) -> None:
+    if before is None or stamp(source) != before:
+        raise refusal(
+            source,
+            "changed while it was being read",
+            "wait until it is fully written, then try again",
+        ) from None
+
+
+def _write(table: SourceTable, parquet: Path, special: Path, progress: Progress) -> CheckedWriter:
+    while True:
+        special.unlink(missing_ok=True)
+        try:
+            with ExitStack() as stack:
+                writer = stack.enter_context(CheckedWriter(parquet, table.columns))
+                report = stack.enter_context(progress(table.path.name, table.n_rows))
+                codes = None
+                for chunk in table.chunks():
+                    writer.write(chunk.arrays)
+                    if chunk.special:
+                        codes = codes or stack.enter_context(_open_codes(special))
+                        codes.write_batch(chunk.special)
+                    report(writer.n_rows)
+        except StartOver:
+            continue
+        if table.n_rows not in (None, writer.n_rows):
+            raise HvtiError(
+                f"{table.path.name} states {table.n_rows:,} rows, and {writer.n_rows:,} were read. "
+                "Copy or rebuild it, then try again."
+            )
+        return writer
+
+
+def _open_codes(path: Path) -> pa.RecordBatchFileWriter:
+    options = pa.ipc.IpcWriteOptions(compression="zstd")
+    return pa.ipc.new_file(str(path), SPECIAL_SCHEMA, options=options)

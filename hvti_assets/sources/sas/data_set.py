@@ -1,0 +1,134 @@
+"""A .sas7bdat file."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from hvti_assets.sources.sas import readstat
+from hvti_assets.sources.sas.cells import check_zero_tail, split_rows
+from hvti_assets.sources.sas.compressed import compressed_chunks
+from hvti_assets.sources.sas.header import ENCODING_AT, damaged, read_header
+from hvti_assets.sources.sas.pages import SKIPPED, deleted_rows, scan_pages
+from hvti_assets.sources.sas.raw import Bytes, FastPathError, Raw, SasFile
+from hvti_assets.sources.sas.view import open_view, patched
+from hvti_assets.sources.table import refusal
+
+_LATIN_1 = b"\x1d"
+_ZERO_PADDING_WRITER = b"9.0101M0"  # How early ReadStat, and so haven, signs its files.
+
+
+class DataSetFile(SasFile):
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._header = read_header(path)
+        self._pages = pages = scan_pages(path, self._header)
+        self.encoding_code = self._header.encoding_code
+        if not pages.cells:
+            raise refusal(path, "has no columns", "check the step that builds it")
+        self._first_rows = np.concatenate([[0], np.cumsum(pages.live)])
+        found = int(self._first_rows[-1])
+        if pages.stated_rows > found + pages.other_pointers:
+            raise damaged(path, f"it states {pages.stated_rows:,} rows and holds {found:,}")
+        self.notes = self._check_tail()
+
+        self._mapped = not pages.other_pointers and found == pages.stated_rows
+        """Whether each row's page is known."""
+        self.variables, stated = readstat.read_variables(path, self._view([]))
+        self.n_rows = pages.stated_rows if stated is None else stated
+        self._mapped &= self.n_rows == found
+
+    def reference_rows(self, start: int, rows: int) -> list[Raw]:
+        ends = np.searchsorted(self._first_rows, [start, start + rows - 1], side="right") - 1
+        first, last = map(int, ends)
+        skip = start
+        if self._mapped:
+            before = [page for page in self._pages.metadata if page < first]
+            skip += int(self._pages.live[before].sum() - self._first_rows[first])
+        return readstat.read_rows(self.path, self._view(range(first, last + 1)), skip, rows)
+
+    def _view(self, wanted: Iterable[int]) -> BinaryIO:
+        """Show pyreadstat the metadata and some pages, under an encoding that it knows."""
+        header, pages = self._header, self._pages
+        shown = sorted({*pages.metadata, *wanted})
+        spans = [header.span(page, page + 1) for page in shown]
+        patches = {ENCODING_AT: _LATIN_1, **pages.padding}
+        if self._mapped:
+            patches[header.page_count_at] = struct.pack(header.order + header.word_code, len(shown))
+        else:
+            spans = [header.span(0, header.page_count)]
+        spans.insert(0, range(header.size))
+        return open_view(self.path, [part for span in spans for part in patched(span, patches)])
+
+    def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
+        header, pages = self._header, self._pages
+        if not self._mapped:
+            raise FastPathError
+        if pages.stored.any():
+            if np.any(pages.live > pages.stored):
+                raise FastPathError
+            for matrix in self._stored_chunks(rows):
+                yield split_rows(matrix, pages.cells, header.order)
+        elif self.n_rows:
+            hidden = dict.fromkeys(pages.deleted_pointers, bytes([SKIPPED]))
+            whole = range(header.span(0, header.page_count).stop)
+            yield from compressed_chunks(
+                open_view(self.path, patched(whole, hidden)), self.n_rows, rows
+            )
+
+    def _stored_chunks(self, rows: int) -> Iterator[Bytes]:
+        """Gather uncompressed rows into one matrix, which is reused for each chunk."""
+        matrix = np.empty((min(rows, self.n_rows), self._pages.row_length), np.uint8)
+        filled = 0
+        with self.path.open("rb") as file:
+            for page in map(int, np.flatnonzero(self._pages.live)):
+                waiting = self._page_rows(page, self._read_page(file, page))
+                if page in self._pages.deleted:
+                    waiting = waiting[~deleted_rows(self._pages.deleted[page], len(waiting))]
+                while taken := min(len(waiting), len(matrix) - filled):
+                    matrix[filled : filled + taken], waiting = waiting[:taken], waiting[taken:]
+                    filled += taken
+                    if filled == len(matrix):
+                        yield matrix
+                        filled = 0
+        if filled:
+            yield matrix[:filled]
+
+    def _read_page(self, file: BinaryIO, page: int) -> Bytes:
+        file.seek(self._header.span(page, page).start)
+        data = file.read(self._header.page_size)
+        if len(data) < self._header.page_size:
+            raise damaged(self.path, "it shrank while it was read")
+        return np.frombuffer(data, np.uint8)
+
+    def _row_span(self, page: int) -> slice:
+        start = self._pages.mixed_starts.get(page, self._header.page_header)
+        return slice(start, start + int(self._pages.stored[page]) * self._pages.row_length)
+
+    def _page_rows(self, page: int, data: Bytes) -> Bytes:
+        return data[self._row_span(page)].reshape(-1, self._pages.row_length)
+
+    def _check_tail(self) -> list[str]:
+        """Look for zeros that start inside the last page, where the counts cannot show them."""
+        pages, last = self._pages, self._header.page_count - 1
+        if self._header.release == _ZERO_PADDING_WRITER or not pages.live[last]:
+            return []
+        with self.path.open("rb") as file:
+            data = self._read_page(file, last)
+            first = int(np.argmax(pages.stored[:last] > 0)) if last else last
+            earlier = self._page_rows(first, self._read_page(file, first))[: None if last else 0]
+        if pages.stored[last]:
+            if data[self._row_span(last).stop :].any():
+                return []
+            return check_zero_tail(self.path, self._page_rows(last, data), pages.cells, earlier)
+        offset, length = max(pages.last_pointer_rows)
+        if data[offset + length :].any():
+            return []
+        if length < pages.row_length:  # Compression never leaves a long run of zeros.
+            if not data[offset + length - 16 :].any():
+                raise damaged(self.path, "it ends in zeros where rows should be")
+            return []
+        whole = [data[at : at + n] for at, n in sorted(pages.last_pointer_rows) if n == length]
+        return check_zero_tail(self.path, np.stack(whole), pages.cells, earlier)

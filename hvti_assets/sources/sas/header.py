@@ -1,0 +1,71 @@
+"""The header of a .sas7bdat file."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.sources.sas.identify import COPY_AGAIN
+from hvti_assets.sources.table import refusal
+
+ENCODING_AT = 70
+MAX_PAGE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Header:
+    order: Literal["<", ">"]
+    word: int
+    """The bytes in an offset or a count: 4 or 8."""
+    size: int
+    page_size: int
+    page_count: int
+    page_count_at: int
+    encoding_code: int
+    release: bytes
+
+    @property
+    def page_header(self) -> int:
+        return 4 * self.word + 8
+
+    @property
+    def word_code(self) -> str:
+        return "I" if self.word == 4 else "Q"
+
+    def span(self, first: int, stop: int) -> range:
+        """Return the bytes of a run of pages."""
+        return range(self.size + first * self.page_size, self.size + stop * self.page_size)
+
+
+def damaged(path: Path, cause: str) -> HvtiError:
+    return refusal(path, f"is damaged or unfinished: {cause}", COPY_AGAIN)
+
+
+def read_header(path: Path) -> Header:
+    """Read the header, and refuse a file whose size is not the one that it gives."""
+    with path.open("rb") as file:
+        start = file.read(288)
+    if len(start) < 288:
+        raise refusal(path, "is cut short inside its header", COPY_AGAIN)
+    order: Literal["<", ">"] = "<" if start[37] == 1 else ">"
+    word = 8 if start[32] == 0x33 else 4
+    sizes_at = 200 if start[35] == 0x33 else 196
+    size, page_size, page_count = struct.unpack_from(
+        order + ("III" if word == 4 else "IIQ"), start, sizes_at
+    )
+    if not (1024 <= size <= MAX_PAGE_BYTES and 512 <= page_size <= MAX_PAGE_BYTES and page_count):
+        raise damaged(path, "its header gives impossible sizes")
+    actual, stated = path.stat().st_size, size + page_count * page_size
+    if actual != stated:
+        raise refusal(
+            path,
+            f"{'is cut short' if actual < stated else 'is longer than it should be'}: it has "
+            f"{actual:,} bytes where its header gives {stated:,}",
+            COPY_AGAIN,
+        )
+    release_at = sizes_at + 16 + word
+    release = start[release_at : release_at + 8]
+    return Header(
+        order, word, size, page_size, page_count, sizes_at + 8, start[ENCODING_AT], release
+    )

@@ -1,0 +1,86 @@
+"""Call pyreadstat so that it converts nothing.
+
+Dates stay numbers, and text is read as Latin-1, which maps each byte to one character and so
+gives the stored bytes back. Decoding happens once, later, in `text`.
+"""
+
+import re
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyreadstat
+
+from hvti_assets.sources.sas.raw import Numbers, Raw, Variable, missing_values
+from hvti_assets.sources.table import refusal
+
+VERSION = f"pyreadstat {pyreadstat.__version__}"
+
+
+def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | None]:
+    """Return the columns, and the row count where the file states one."""
+    _, meta = _read(path, view, metadataonly=True)
+    names = set(meta.column_names)
+
+    def original(name: str) -> str:
+        """Undo pyreadstat's renaming of a repeated name, so that the repeat is refused."""
+        first = re.sub(r"_duplicated\d+$", "", name)
+        return first if first in names else name
+
+    variables = [
+        Variable(
+            name=original(name or "").encode("latin-1"),
+            label=(label or "").encode("latin-1"),
+            format=(meta.original_variable_types[name] or "").encode("latin-1"),
+            is_text=meta.readstat_variable_types[name] == "string",
+            width=meta.variable_storage_width[name],
+        )
+        for name, label in zip(meta.column_names, meta.column_labels, strict=True)
+    ]
+    return variables, meta.number_rows
+
+
+def read_rows(path: Path, view: BinaryIO, skip: int, rows: int) -> list[Raw]:
+    columns, meta = _read(path, view, row_offset=skip, row_limit=rows)
+    return [
+        pa.array([value.encode("latin-1") for value in values], pa.binary())
+        if meta.readstat_variable_types[name] == "string"
+        else _numbers(values, name in meta.missing_user_values)
+        for name, values in columns.items()
+    ]
+
+
+def _numbers(values: list[Any], has_letters: bool) -> Numbers:
+    if not has_letters:
+        return np.array(values, np.float64)
+    letters = np.array([ord(value) if isinstance(value, str) else 0 for value in values], np.uint8)
+    numbers = np.array([None if isinstance(value, str) else value for value in values], np.float64)
+    numbers[letters > 0] = missing_values(letters[letters > 0])
+    return numbers
+
+
+def _read(path: Path, view: BinaryIO, **options: Any) -> tuple[Any, Any]:
+    read: Callable[..., tuple[Any, Any]] = pyreadstat.read_xport
+    if path.suffix.lower() == ".sas7bdat":
+        read, options["user_missing"] = pyreadstat.read_sas7bdat, True
+    try:
+        with view, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "column .* is duplicated")
+            return read(
+                view,
+                encoding="ISO-8859-1",
+                disable_datetime_conversion=True,
+                output_format="dict",
+                **options,
+            )
+    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        # ReadStat's messages are fixed sentences; the others may quote the file.
+        detail = f" ({error})" if isinstance(error, pyreadstat.ReadstatError) else ""
+        raise refusal(
+            path,
+            f"is damaged, unfinished or encrypted{detail}",
+            "copy or rebuild it, without a password, then register again",
+        ) from None

@@ -1,0 +1,175 @@
+"""A SAS file as typed, decoded chunks, cross-checked against pyreadstat."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.sas import readstat
+from hvti_assets.sources.sas.catalog import find_value_labels
+from hvti_assets.sources.sas.data_set import DataSetFile
+from hvti_assets.sources.sas.formats import format_name, kind_of
+from hvti_assets.sources.sas.header import damaged
+from hvti_assets.sources.sas.identify import require_kind
+from hvti_assets.sources.sas.raw import FastPathError, Raw, SasFile, Variable, same, special_letters
+from hvti_assets.sources.sas.temporal import TYPES, to_arrow
+from hvti_assets.sources.sas.text import Decoder
+from hvti_assets.sources.sas.transport import TransportFile
+from hvti_assets.sources.table import (
+    CHUNK_BYTES,
+    SPECIAL_SCHEMA,
+    Chunk,
+    Column,
+    SourceTable,
+    StartOver,
+)
+
+_CHECKED_ROWS = 64
+_MAX_CHUNK_ROWS = 1 << 20
+_LABEL_WIDTHS = (40, 256)
+_WIDER = {
+    pa.timestamp("us"): "timestamp",
+    pa.duration("us"): "duration",
+    pa.float64(): "float64, the number that SAS holds",
+}
+_CODES = pa.array([f".{chr(letter)}" for letter in range(128)])
+
+
+class SasTable(SourceTable):
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path)
+        suffix = path.suffix.lower()
+        require_kind(path, suffix)
+        self._file: SasFile = TransportFile(path) if suffix == ".xpt" else DataSetFile(path)
+        self.n_rows = self._file.n_rows
+        self._decoder = Decoder(path, self._file.encoding_code, options)
+        self._use_fast_path(not options.reference)
+
+        variables = self._file.variables
+        self.columns = [self._column(v, number) for number, v in enumerate(variables, 1)]
+        self._kinds = [kind_of(column.format) for column in self.columns]
+        formats = {format_name(column.format) for column in self.columns}
+        labels, self._catalog_notes = find_value_labels(path, formats, options)
+        self.columns = [
+            replace(column, value_labels=labels.get(format_name(column.format), {}))
+            for column in self.columns
+        ]
+        row_bytes = sum(v.width + 4 if v.is_text else 8 for v in variables)
+        fitting = min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // row_bytes))
+        # Arrow's 32-bit offsets hold 2 GB of text in a column, and decoding can triple it.
+        most = (1 << 29) // max((v.width for v in variables), default=1)
+        self._chunk_rows = min(options.chunk_rows or fitting, most)
+
+    def _use_fast_path(self, fast: bool) -> None:
+        self._fast = fast
+        self.reader = f"hvti-assets, checked by {readstat.VERSION}" if fast else readstat.VERSION
+
+    def _column(self, variable: Variable, number: int) -> Column:
+        decode = self._decoder.header_text
+        name = decode(variable.name, f"the name of column {number}")
+        label = decode(variable.label, f"the label of column {name}", _LABEL_WIDTHS)
+        spelled = decode(variable.format, f"the format of column {name}").removesuffix(".")
+        return Column(
+            name, pa.string() if variable.is_text else TYPES[kind_of(spelled)][0], label, spelled
+        )
+
+    def chunks(self) -> Iterator[Chunk]:
+        self._decoder.cut.clear()
+        widened, start = False, 0
+        try:
+            for raw in self._checked_chunks() if self._fast else self._reference_chunks():
+                # After one column has widened, read on: the others then settle in the same pass.
+                before = list(self.columns)
+                arrays = [self._convert(index, values, start) for index, values in enumerate(raw)]
+                widened |= before != self.columns
+                if not widened:
+                    yield Chunk(arrays, self._special(raw, arrays, start))
+                start += len(raw[0])
+        except FastPathError:
+            self._use_fast_path(False)
+            self.columns = [
+                replace(column, type=TYPES[kind][0])
+                if kind and column.type != pa.string()
+                else column
+                for column, kind in zip(self.columns, self._kinds, strict=True)
+            ]
+            raise StartOver from None
+        if widened:
+            raise StartOver
+        self.notes = [
+            *self._file.notes,
+            *self._catalog_notes,
+            *self._decoder.notes(),
+            *self._type_notes(),
+        ]
+
+    def _checked_chunks(self) -> Iterator[list[Raw]]:
+        """Yield the fast path's chunks while its first and last rows and its count hold up."""
+        total, start = self._file.n_rows, 0
+        for raw in self._file.fast_chunks(self._chunk_rows):
+            size = len(raw[0]) if raw else 0
+            if len(raw) != len(self.columns) or not 0 < size <= total - start:
+                raise FastPathError
+            rows = min(size, _CHECKED_ROWS)
+            for skip in {*[0] * (start == 0), *[size - rows] * (start + size == total)}:
+                reference = self._file.reference_rows(start + skip, rows)
+                ours = [values[skip : skip + rows] for values in raw]
+                if not all(same(*pair) for pair in zip(ours, reference, strict=True)):
+                    raise FastPathError
+            yield raw
+            start += size
+        if start != total:
+            raise FastPathError
+
+    def _reference_chunks(self) -> Iterator[list[Raw]]:
+        # pyreadstat makes a Python object of each cell, so a chunk costs several times its size.
+        total, step = self._file.n_rows, self._chunk_rows
+        step = step // 2 if step > 1024 else step
+        for start in range(0, total, step):
+            rows = min(step, total - start)
+            raw = self._file.reference_rows(start, rows)
+            if len(raw) != len(self.columns) or any(len(values) != rows for values in raw):
+                raise damaged(self.path, "it holds fewer rows than it states")
+            yield raw
+
+    def _convert(self, index: int, values: Raw, start: int) -> pa.Array:
+        """Convert a column, widening its type until it holds these values."""
+        column, kind = self.columns[index], self._kinds[index]
+        if not isinstance(values, np.ndarray):
+            return self._decoder.column(
+                values, column.name, self._file.variables[index].width, start
+            )
+        while (array := to_arrow(values, kind, column.type)) is None:
+            wider = TYPES[kind][TYPES[kind].index(column.type) + 1]
+            column = self.columns[index] = replace(column, type=wider)
+        return array
+
+    def _special(self, raw: list[Raw], arrays: list[pa.Array], start: int) -> pa.RecordBatch | None:
+        found = []
+        for index, (values, array) in enumerate(zip(raw, arrays, strict=True)):
+            if array.null_count:
+                rows = np.flatnonzero(np.isnan(values))
+                letters = special_letters(values[rows])
+                if letters.any():
+                    rows, letters = rows[letters > 0], letters[letters > 0]
+                    found.append((rows, np.full(len(rows), index, np.int32), letters))
+        if not found:
+            return None
+        rows, columns, letters = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(rows, kind="stable")
+        names = pa.array([column.name for column in self.columns])
+        parts = [rows[order] + start, names.take(columns[order]), _CODES.take(letters[order])]
+        return pa.record_batch(parts, schema=SPECIAL_SCHEMA)
+
+    def _type_notes(self) -> list[str]:
+        widened: dict[tuple[str, pa.DataType], list[str]] = {}
+        for column, kind in zip(self.columns, self._kinds, strict=True):
+            if kind and column.type not in (TYPES[kind][0], pa.string()):
+                widened.setdefault((kind, column.type), []).append(column.name)
+        return [
+            f"Stored as {_WIDER[stored]}, since not every value fits a {kind}: {', '.join(names)}."
+            for (kind, stored), names in widened.items()
+        ]
