@@ -1,0 +1,1 @@
+"""Readers for delimited files, workbooks, parquet, SPSS and Stata files."""

@@ -1,0 +1,97 @@
+"""Find the row of column names. A row of data must never be taken for it: names are published."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.table import refusal
+from hvti_assets.sources.tabular.cells import Block, Fit, Row, has, is_value, unquote
+
+MAX_TITLE_ROWS = 100
+_SAMPLE_ROWS = 2 * MAX_TITLE_ROWS
+_SAMPLE_CELLS = 500_000
+
+
+def sample(rows: Iterable[Row]) -> list[Row]:
+    """Take the first rows that hold anything."""
+    taken: list[Row] = []
+    width = 0
+    for number, cells in rows:
+        if any(map(unquote, cells)):
+            taken.append((number, cells))
+            width = max(width, len(cells))
+            if len(taken) == _SAMPLE_ROWS or (
+                len(taken) > 9 and len(taken) * width > _SAMPLE_CELLS
+            ):
+                break
+    return taken
+
+
+def find_header(path: Path, options: ReadOptions, unit: str, rows: Sequence[Row]) -> int:
+    """Return the header's place in `rows`, a sample that starts at `header_row` if that is set."""
+    if options.header_row is not None:
+        if not rows or rows[0][0] != options.header_row:
+            cause = f"has nothing on {unit} {options.header_row}, which `header_row` names"
+            raise refusal(path, cause, f"correct `header_row` under {options.settings_at}")
+        return 0
+    if not rows:
+        raise refusal(path, "holds no table", "export it again")
+
+    width = max(len(cells) for _, cells in rows)
+    padded = [cell for _, cells in rows for cell in cells + [""] * (width - len(cells))]
+    block = Block.of([number for number, _ in rows], padded)
+    fits = block.fits(["."])
+    filled = np.array([text != "" for text in block.texts.to_pylist()])[block.codes]
+    spans = np.sort(width - filled.argmax(axis=1) - filled[:, ::-1].argmax(axis=1))
+    table_width = spans[-2 if len(rows) > 2 else -1]  # the widest row may be a ragged one
+    # A title fills at most half of the table's width, but a header may leave out its first name.
+    unnamed_first = ~filled[:, 0] & filled[:, 1:].all(axis=1)
+    wide = (filled.sum(axis=1) * 2 > table_width) | unnamed_first
+    at = int(wide.argmax())
+    values, words = is_value(fits), ~has(fits, Fit.VALUE)
+
+    def heads_values(row: int) -> bool:
+        mostly_values = values[row + 1 :].sum(axis=0) > words[row + 1 :].sum(axis=0)
+        return bool((words[row] & mostly_values).any()) and not values[row].any()
+
+    def follows_gap(row: int) -> bool:
+        return rows[row][0] > rows[row - 1][0] + 1
+
+    proven = heads_values(at)
+    doubt = ""
+    if not wide[at] or at > MAX_TITLE_ROWS:
+        at, doubt = 0, f"none of its first {MAX_TITLE_ROWS} {unit}s names most of the columns"
+    elif values[at].any():
+        doubt = f"{unit} {rows[at][0]} holds numbers or dates"
+    elif _resembles_data(rows[at][1], [cells for _, cells in rows[at + 1 :]], proven):
+        doubt = f"{unit} {rows[at][0]} looks like the data below it"
+    elif at and not proven and not follows_gap(at):
+        doubt = f"{unit} {rows[at][0]} has more fields than what is above it"
+    else:
+        for later in range(at + 1, len(rows)):
+            if follows_gap(later) and wide[later] and heads_values(later):
+                at, doubt = later, f"they could be on {unit} {rows[at][0]} or {rows[later][0]}"
+                break
+    if doubt:
+        advice = options.setting(f"header_row: {rows[at][0]}")
+        raise refusal(
+            path,
+            f"has no clear row of column names: {doubt}",
+            f"add the names if there are none; otherwise {advice}, with the {unit} that holds them",
+        )
+    return at
+
+
+def _resembles_data(header: Sequence[str], below: Sequence[Sequence[str]], proven: bool) -> bool:
+    """Whether a name is shaped like the codes under it or, failing proof, recurs among them."""
+    for column, name in enumerate(map(unquote, header)):
+        under = {unquote(cells[column]) for cells in below if column < len(cells)} - {""}
+        if name in under and not proven:
+            return True
+        shape = re.sub(r"\d", "0", name)
+        if "00" in shape and {re.sub(r"\d", "0", text) for text in under - {name}} == {shape}:
+            return True
+    return False

@@ -1,0 +1,55 @@
+"""Read a file as the conversion does."""
+
+import pyarrow as pa
+import pytest
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.tabular.delimited import DelimitedTable
+from hvti_assets.sources.tabular.parquet import ParquetTable
+from hvti_assets.sources.tabular.statistical import StatisticalTable
+from hvti_assets.sources.tabular.workbook import WorkbookTable
+
+READERS = {
+    ".csv": DelimitedTable,
+    ".tsv": DelimitedTable,
+    ".xlsx": WorkbookTable,
+    ".parquet": ParquetTable,
+    ".sav": StatisticalTable,
+    ".dta": StatisticalTable,
+}
+
+
+class Read:
+    def __init__(self, path, **settings):
+        source = READERS[path.suffix](path, ReadOptions(**settings))
+        chunks = list(source.chunks())
+        self.columns = {column.name: column for column in source.columns}
+        for chunk in chunks:
+            assert [a.type for a in chunk.arrays] == [c.type for c in source.columns]
+            assert len(chunk.arrays[0]) <= settings.get("chunk_rows", len(chunk.arrays[0]))
+        self.table = pa.table(
+            {
+                column.name: pa.chunked_array([c.arrays[place] for c in chunks], column.type)
+                for place, column in enumerate(source.columns)
+            }
+        )
+        assert source.n_rows in (None, self.table.num_rows)
+        self.values = self.table.to_pydict()
+        self.notes = " ".join(source.notes)
+        self.special = [
+            tuple(row.values()) for c in chunks if c.special for row in c.special.to_pylist()
+        ]
+        assert "secret" not in self.notes.lower()
+
+
+def refused(path, **settings):
+    """Return the refusal, which names the file and quotes no cell: tests mark them "secret"."""
+    with pytest.raises(HvtiError) as caught:
+        Read(path, **settings)
+    error = caught.value
+    assert str(error).startswith(path.name)
+    assert "secret" not in str(error).lower()
+    assert error.__cause__ is None
+    assert error.__context__ is None or error.__suppress_context__
+    return str(error)
