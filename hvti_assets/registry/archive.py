@@ -1,0 +1,58 @@
+"""Move a dataset's earlier versions into `_archive/`, and name new versions."""
+
+from collections.abc import Iterable
+from itertools import count
+
+from hvti_assets.registry.disk import make_folder, sync_folder
+from hvti_assets.registry.layout import ARCHIVE_NAME, companion, entries
+from hvti_assets.registry.manifest import BUILD, SCHEMA, SIDECAR, SPECIAL, Entry
+from hvti_assets.registry.study_folder import StudyFolder
+
+
+def _read_in_place(study: StudyFolder) -> set[str]:
+    """Name the files that some dataset reads where they lie: sources, caches, current versions."""
+    names = {dataset.source.name for dataset in study.datasets.values()}
+    for entry in study.manifest.entries:
+        names |= {entry.file, f"{entry.stem}.parquet", f"{entry.stem}{SCHEMA}"}
+        names.update(name for version in entry.versions()[:1] for name in version.files())
+    return names
+
+
+def archive_history(study: StudyFolder, entry: Entry) -> list[str]:
+    layout, kept, notes = study.layout, _read_in_place(study), []
+    for version in entry.versions()[1:]:
+        # A version that another dataset reads stays whole, with the files that go with it.
+        if version.parquet in kept:
+            continue
+        for name in dict.fromkeys([*version.files(), companion(version.parquet, SCHEMA)]):
+            path = layout.folder / name
+            if name in kept or path.is_symlink() or not path.exists():
+                continue
+            make_folder(layout.archive)
+            if (layout.archive / name).exists():
+                notes.append(
+                    f"{name} stays where it is, since {ARCHIVE_NAME}/ has a file of that name. "
+                    "Compare the two."
+                )
+            else:
+                path.rename(layout.archive / name)
+    sync_folder(layout.archive)
+    return notes
+
+
+def free_name(study: StudyFolder, stem: str, date: str, also_taken: Iterable[str] = ()) -> str:
+    """Return the first free name of `<stem>_<YYYYMMDD>.parquet`, then `_r2`, `_r3`."""
+    layout = study.layout
+    names = {*also_taken, *_read_in_place(study)}
+    names.update(
+        entry.name for folder in (layout.folder, layout.archive) for entry in entries(folder)
+    )
+    names.update(version.parquet for version in study.manifest.versions())
+    names.update(f"{name}.parquet" for name in study.config.analysis_sets)
+    taken = {name.lower() for name in names}  # Shared drives often ignore letter case.
+    dated = f"{stem}_{date.replace('-', '')}"
+    bases = (dated if number == 1 else f"{dated}_r{number}" for number in count(1))
+    suffixes = (".parquet", SCHEMA, BUILD, SPECIAL, SIDECAR)
+    return next(
+        f"{base}.parquet" for base in bases if taken.isdisjoint(base.lower() + s for s in suffixes)
+    )

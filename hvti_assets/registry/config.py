@@ -1,0 +1,157 @@
+"""What `_study.yml` declares. The file is only ever read."""
+
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, Field
+
+from hvti_assets.errors import nearest
+from hvti_assets.registry.validation import (
+    NAME_PATTERN,
+    NAME_RULE,
+    Block,
+    FileName,
+    Names,
+    is_bare_name,
+    mistake,
+)
+from hvti_assets.registry.yaml_io import read_yaml
+from hvti_assets.sources.options import ColumnType, DateOrder
+from hvti_assets.sources.sas.encodings import codec_named
+
+CONFIG_NAME = "_study.yml"
+MAIN = "built"
+MAIN_ALIAS = "study"
+
+Policy = Literal["review", "auto"]
+
+
+def canonical(name: str) -> str:
+    """Return a dataset's name as we spell it."""
+    return MAIN if name.lower() == MAIN_ALIAS else name.lower()
+
+
+def _codec(name: str) -> str:
+    if codec := codec_named(name):
+        return codec
+    raise ValueError(f"is not a known encoding.{nearest(name, ['utf-8', 'cp1252', 'latin-1'])}")
+
+
+def _delimiter(value: str) -> str:
+    value = "\t" if value.lower() in ("tab", "\\t") else value
+    if len(value) != 1 or value in '"\r\n' or not value.isascii():
+        raise ValueError("must be one character, such as ';', or the word tab")
+    return value
+
+
+def _source(name: str) -> str:
+    if not Path(name).suffix:
+        raise ValueError(f"needs its extension, as in {name}.sas7bdat")
+    return name
+
+
+def _folder(name: str) -> str:
+    if name != "." and not is_bare_name(name):
+        raise ValueError("must be . or the name of a folder directly inside the study")
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_codec)]
+SourceName = Annotated[FileName, AfterValidator(_source)]
+Seconds = Annotated[float, Field(ge=0)]
+
+
+class Reading(Block):
+    """The settings that change what a file is read as."""
+
+    encoding: Encoding | None = None
+    catalog: str | None = None
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    decimal: Literal[".", ","] | None = None
+    header_row: Annotated[int, Field(ge=1)] | None = None
+    sheet: str | None = None
+    date_order: DateOrder | None = None
+    types: dict[str, ColumnType] = Field(default_factory=dict)
+
+
+class DatasetSettings(Reading):
+    policy: Policy | None = Field(default=None, alias="register")
+    settle_seconds: Seconds | None = None
+    key: Names = Field(default_factory=list)
+
+
+class Pipeline(Block):
+    policy: Policy | None = Field(default=None, alias="register")
+    settle_seconds: Seconds = 60
+    ignore: Names = Field(default_factory=list)
+    encoding: Encoding | None = None
+    git: bool = False
+    datasets_folder: Annotated[str, AfterValidator(_folder)] | None = None
+    datasets: dict[str, DatasetSettings] = Field(default_factory=dict)
+
+
+class Declared(Block):
+    keeps_other_keys: ClassVar[bool] = True
+
+    built: SourceName
+    key: Names = Field(default_factory=list)
+    kind: Literal["built", "subset", "ancillary", "combined"] | None = None
+    parents: Names = Field(default_factory=list)
+    population: str | None = None
+    release: Any = None
+
+
+class StudyConfig(Block):
+    keeps_other_keys: ClassVar[bool] = True
+
+    study: str
+    built: SourceName | None = None
+    key: Names = Field(default_factory=list)
+    population: str | None = None
+    release: Any = None
+    additional_datasets: dict[str, Declared] = Field(default_factory=dict)
+    analysis_sets: dict[str, Any] = Field(default_factory=dict)
+    """Checked one by one on use, so that a mistake in a set does not stop anyone's loading."""
+    pipeline: Pipeline = Field(default_factory=Pipeline)
+
+    def declared(self) -> dict[str, Declared]:
+        """Return the declared datasets by name, the main one first."""
+        if not self.built:
+            return self.additional_datasets
+        main = Declared(
+            built=self.built, key=self.key, population=self.population, release=self.release
+        )
+        return {MAIN: main, **self.additional_datasets}
+
+
+def read_config(root: Path) -> StudyConfig:
+    path = root / CONFIG_NAME
+    config = StudyConfig.checked(read_yaml(path), path)
+    stems = {Path(config.built).stem.lower(): MAIN} if config.built else {}
+    for name, declared in config.additional_datasets.items():
+        other = stems.setdefault(Path(declared.built).stem.lower(), name)
+        if problem := _problem(name, declared, other):
+            raise mistake(path, f"additional_datasets.{name}", problem)
+    parents = {name: map(canonical, d.parents) for name, d in config.additional_datasets.items()}
+    try:
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        raise mistake(
+            path, "additional_datasets", f"has a cycle of parents: {' > '.join(error.args[1])}"
+        ) from None
+    return config
+
+
+def _problem(name: str, declared: Declared, first_with_stem: str) -> str | None:
+    if not NAME_PATTERN.fullmatch(name) or name in (MAIN, MAIN_ALIAS):
+        return f"needs another name: it must {NAME_RULE}, and be neither built nor study"
+    if first_with_stem != name:
+        return (
+            f"has a file with the same stem as {first_with_stem}'s, so their versions would collide"
+        )
+    if declared.kind == "built":
+        return "cannot have kind built, which is for the main dataset"
+    if (declared.kind == "combined") != bool(declared.parents):
+        return "must have both `kind: combined` and `parents`, or neither"
+    return None

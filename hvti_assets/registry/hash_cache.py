@@ -1,0 +1,46 @@
+"""Remember the checksums of working files, outside the study, for loads and sensors."""
+
+import hashlib
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from hvti_assets.sources.fingerprint import Stamp, sha256, stamp
+
+# Some drives keep times in steps of 2 seconds, so a younger file can change and keep its stamp.
+_TRUSTED_AFTER_NS = 2_000_000_000
+
+
+def _slot(path: Path) -> Path:
+    folder = os.environ.get("HVTI_CACHE_DIR") or platformdirs.user_cache_dir("hvti-assets")
+    return Path(folder, "hashes", hashlib.sha256(os.fsencode(path)).hexdigest())
+
+
+def remembered(path: Path, now: Stamp) -> str | None:
+    with suppress(OSError, ValueError):
+        then, checksum = _slot(path).read_text("ascii").split()
+        if then == str(now) and len(checksum) == 64:
+            return checksum
+    return None
+
+
+def remember(path: Path, then: Stamp, checksum: str, hashed_at_ns: int) -> None:
+    if hashed_at_ns - then.ctime_ns > _TRUSTED_AFTER_NS and stamp(path) == then:
+        with suppress(OSError):
+            _slot(path).parent.mkdir(parents=True, exist_ok=True)
+            _slot(path).write_text(f"{then} {checksum}", "ascii")
+
+
+def hash_now(path: Path) -> tuple[Stamp, str]:
+    """Hash a file's bytes, whatever is remembered of it."""
+    started, before = time.time_ns(), Stamp.of(path.stat())
+    checksum = sha256(path)
+    remember(path, before, checksum, started)
+    return before, checksum
+
+
+def hash_remembered(path: Path) -> str:
+    return remembered(path, Stamp.of(path.stat())) or hash_now(path)[1]

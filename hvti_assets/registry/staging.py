@@ -1,0 +1,87 @@
+"""Hidden scratch folders beside the data, each locked for as long as its writer lives."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hvti_assets.registry.disk import make_folder
+from hvti_assets.registry.layout import entries
+from hvti_assets.registry.lock import FileLock
+
+JOURNAL = "journal.json"
+
+_OWNER = "owner.lock"
+_NAME = re.compile(r"\.hvti-[0-9a-f]{32}")
+
+
+def stagings(folder: Path) -> list[Path]:
+    return [
+        Path(entry)
+        for entry in entries(folder)
+        if _NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
+    ]
+
+
+@contextmanager
+def staging_in(folder: Path) -> Iterator[Path]:
+    """Make a scratch folder, and remove it afterwards unless it holds an unfinished commit."""
+    lock = None
+    while lock is None:  # Until it is locked, another writer can take it for a leftover.
+        path = folder / f".hvti-{uuid.uuid4().hex}"
+        try:
+            make_folder(path)
+            lock = _claim(path)
+        except FileNotFoundError:
+            if not folder.is_dir():
+                raise
+        except OSError:
+            _remove(path)
+            raise
+    try:
+        yield path
+    finally:
+        _remove(path, lock)
+
+
+def abandoned(folder: Path) -> Iterator[Path]:
+    """Yield each scratch folder whose writer is gone, and remove it as `staging_in` would."""
+    for path in stagings(folder):
+        lock = None
+        with suppress(OSError):
+            if (path / _OWNER).exists():
+                lock = _claim(path)
+            else:
+                path.rmdir()
+        if lock:
+            try:
+                yield path
+            finally:
+                _remove(path, lock)
+
+
+def _claim(path: Path) -> FileLock | None:
+    lock = FileLock(path / _OWNER)
+    if not lock.acquire(0):
+        return None
+    if (path / _OWNER).exists():
+        return lock
+    lock.release()
+    return None
+
+
+def _remove(path: Path, lock: FileLock | None = None) -> None:
+    """Remove a scratch folder, its lock file last: that file is the proof that it is ours."""
+    try:
+        with suppress(OSError):
+            if not (path / JOURNAL).exists():
+                for entry in sorted(entries(path), key=lambda entry: entry.name == _OWNER):
+                    Path(entry).unlink()
+    finally:
+        if lock:
+            lock.release()
+    with suppress(OSError):
+        if [entry.name for entry in entries(path)] == [_OWNER]:  # Windows keeps an open file.
+            (path / _OWNER).unlink()
+        path.rmdir()

@@ -1,0 +1,107 @@
+"""A study as it stands on disk at one moment."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from hvti_assets.errors import HvtiError, IntegrityError, file_errors, nearest
+from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, canonical, read_config
+from hvti_assets.registry.datasets import Dataset, find_datasets
+from hvti_assets.registry.journal import journals
+from hvti_assets.registry.layout import Layout, companion, entries, find_layout
+from hvti_assets.registry.manifest import SCHEMA, SIDECAR, TELL, Manifest
+from hvti_assets.registry.yaml_io import read_limited
+
+_DATED = re.compile(r".+_\d{8}(_r\d+)?\.parquet")
+
+
+@dataclass(frozen=True)
+class StudyFolder:
+    layout: Layout
+    config: StudyConfig
+    manifest: Manifest
+    datasets: dict[str, Dataset]
+
+    @property
+    def root(self) -> Path:
+        return self.layout.root
+
+    def reread(self) -> "StudyFolder":
+        return read_study(self.root)
+
+    def is_outdated(self) -> bool:
+        """Say whether someone has written the manifest since this was read."""
+        return manifest_bytes(self.layout) != self.manifest.data
+
+    def dataset(self, name: str) -> Dataset:
+        if found := self.datasets.get(canonical(name)):
+            return found
+        if name.lower() in self.config.analysis_sets:
+            raise HvtiError(
+                f"{name} is an analysis set, and this needs a dataset. To write it, run `hvti cut "
+                f"{name}`."
+            )
+        names = [*self.datasets, *self.config.analysis_sets]
+        advice = nearest(name, names) or " `hvti status` lists what it has."
+        raise HvtiError(
+            f"The study in {self.root} has no dataset or analysis set '{name}'.{advice}"
+        )
+
+    def doubts(self) -> list[str]:
+        """Point out settings that apply to nothing, which a misspelt name would cause."""
+        return [
+            f"{CONFIG_NAME} has settings under pipeline.datasets.{name}, and there is no such "
+            f"dataset.{advice}"
+            for name in self.config.pipeline.datasets
+            if canonical(name) not in self.datasets
+            for advice in [nearest(name, self.datasets) or " They apply once its file arrives."]
+        ]
+
+
+def read_study(root: Path) -> StudyFolder:
+    with file_errors(f"read the study in {root}"):
+        config = read_config(root)
+        layout = find_layout(root, config.pipeline.datasets_folder)
+        manifest = read_manifest(layout)
+        return StudyFolder(layout, config, manifest, find_datasets(layout, config, manifest))
+
+
+def manifest_bytes(layout: Layout) -> bytes | None:
+    try:
+        return read_limited(layout.manifest)
+    except FileNotFoundError:
+        return None
+
+
+def read_manifest(layout: Layout) -> Manifest:
+    data = manifest_bytes(layout)
+    if data is None and (orphan := _orphan(layout)):
+        data = manifest_bytes(layout)  # A first registration may just have finished.
+        if data is None:
+            raise IntegrityError(
+                f"{layout.manifest} is missing, but the study holds registered files such as "
+                f"{orphan.name}. Starting a new manifest would lose their record. Restore it from "
+                f"a backup or from git, {TELL}."
+            )
+    return Manifest(layout.manifest, data)
+
+
+def _orphan(layout: Layout) -> Path | None:
+    """Find a registered file that no unfinished first registration accounts for."""
+    found = [Path(entry) for folder in (layout.folder, layout.archive) for entry in entries(folder)]
+    registered = [
+        path
+        for path in found
+        if path.name.endswith(SIDECAR)
+        or (
+            _DATED.fullmatch(path.name)
+            and (
+                path.parent == layout.archive
+                or path.with_name(companion(path.name, SCHEMA)).exists()
+            )
+        )
+    ]
+    planned = {
+        layout.folder / name for j in journals(layout) if not j.committed for name in j.created
+    }
+    return next((path for path in registered if path not in planned and path.exists()), None)

@@ -1,0 +1,183 @@
+"""Change a study's files and its manifest together, or not at all.
+
+1. New files are written and synced in a scratch folder, with no lock held.
+2. Under the lock, the next manifest and then a journal are written, and the files moved in.
+3. Renaming the next manifest over the old one is the commit.
+4. Earlier versions move to the archive, and the journal is removed.
+
+Whoever next takes the lock undoes a commit that died before step 3, and finishes a later one.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.registry import disk
+from hvti_assets.registry.archive import archive_history
+from hvti_assets.registry.git import commit_to_git
+from hvti_assets.registry.journal import Journal, read_journal
+from hvti_assets.registry.layout import ARCHIVE_NAME
+from hvti_assets.registry.lock import locked
+from hvti_assets.registry.staging import JOURNAL, abandoned, staging_in
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.yaml_io import dump_yaml
+from hvti_assets.sources.fingerprint import sha256
+
+
+class Transaction:
+    def __init__(self, study: StudyFolder, staging: Path) -> None:
+        self.study, self.staging = study, staging
+        self._journal = Journal(study.layout, staging)
+
+    @contextmanager
+    def locked(self) -> Iterator[StudyFolder]:
+        """Take the lock, and yield the study as it now stands, for its manifest to be changed."""
+        with _manifest_lock(self.study):
+            for staging in abandoned(self.study.layout.folder):
+                _recover(self.study, staging)
+            self.study = self.study.reread()
+            self.study.manifest.require_writable()
+            yield self.study
+
+    def scratch(self, name: str, content: bytes | BinaryIO) -> Path:
+        """Write a file in the scratch folder, and return it ready to be added."""
+        path = self.staging / name
+        with path.open("wb") as file:
+            file.write(content) if isinstance(content, bytes) else shutil.copyfileobj(content, file)
+        disk.sync_file(path)
+        return path
+
+    def create(self, name: str, synced: Path, checksum: str | None = None) -> str:
+        """Add a new file to the datasets folder or its archive. Return its checksum."""
+        return self._stage(self._journal.created, name, synced, checksum)
+
+    def replace(self, name: str, synced: Path, checksum: str | None = None) -> str:
+        return self._stage(self._journal.replaced, name, synced, checksum)
+
+    def consume(self, name: str, checksum: str) -> None:
+        self._journal.consumed[name] = checksum
+
+    def _stage(self, plan: dict[str, str], name: str, path: Path, checksum: str | None) -> str:
+        plan[name] = checksum or sha256(path)
+        disk.adopt_group(path, self.study.layout.folder)
+        path.rename(self._journal.staged(name))
+        return plan[name]
+
+    def commit(self, entry: str, subject: str) -> list[str]:
+        """Write the changed manifest, with the files. Return notes on what was left for later."""
+        journal, layout = self._journal, self.study.layout
+        journal.entry = entry
+        try:
+            disk.write_durably(journal.next_manifest, dump_yaml(self.study.manifest.document))
+            disk.adopt_group(journal.next_manifest, layout.root)
+            if self.study.manifest.data is not None:  # A strict umask must not shut others out.
+                disk.add_permissions(journal.next_manifest, layout.manifest.stat().st_mode & 0o666)
+            disk.sync_folder(layout.root)
+            journal.save()
+            self._publish()
+            if self.study.is_outdated():  # R registers without taking the lock.
+                raise _overtaken(layout.manifest)
+            journal.next_manifest.replace(layout.manifest)
+        except BaseException:
+            with suppress(OSError, HvtiError):
+                _recover(self.study, self.staging)
+            raise
+        disk.sync_folder(layout.root)
+        notes = _finish(self.study, journal)
+        return notes + commit_to_git(self.study, subject)
+
+    def _publish(self) -> None:
+        layout = self.study.layout
+        for name in self._journal.created:
+            target = layout.folder / name
+            if name.startswith(f"{ARCHIVE_NAME}/"):
+                disk.make_folder(layout.archive)
+            if target.exists() or target.is_symlink():
+                raise _overtaken(target)
+            self._journal.staged(name).rename(target)
+        disk.sync_folder(layout.archive)
+        disk.sync_folder(layout.folder)
+
+
+@contextmanager
+def transaction(study: StudyFolder) -> Iterator[Transaction]:
+    study.manifest.require_writable()
+    folder = study.layout.folder
+    is_new = not folder.exists()
+    disk.make_folder(folder)
+    try:
+        with staging_in(folder) as staging:
+            yield Transaction(study, staging)
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def clear_leftovers(study: StudyFolder) -> None:
+    """Undo or finish what dead writers left. Writes nothing if they left nothing."""
+    study.manifest.require_writable()
+    for staging in abandoned(study.layout.folder):
+        with _manifest_lock(study):
+            _recover(study, staging)
+
+
+def _manifest_lock(study: StudyFolder) -> AbstractContextManager[None]:
+    return locked(study.root / f"{study.layout.manifest.name}.lock")
+
+
+def _overtaken(path: Path) -> HvtiError:
+    return HvtiError(
+        f"Another program wrote {path} at the same moment, so nothing was changed. Try again."
+    )
+
+
+def _recover(study: StudyFolder, staging: Path) -> None:
+    journal = read_journal(study.layout, staging)
+    if journal and journal.committed:
+        study = study.reread()
+        _finish(study, journal)
+        commit_to_git(study, f"Record {journal.entry}")
+        return
+    if journal:
+        recorded = {
+            name for version in study.reread().manifest.versions() for name in version.files()
+        }
+        for name, checksum in journal.created.items():
+            # A file that is still staged was never moved in, so one of its name is not ours.
+            if Path(name).name not in recorded and not journal.staged(name).exists():
+                _remove_if(study.layout.folder / name, checksum)
+        disk.sync_folder(study.layout.folder)
+        (staging / JOURNAL).unlink()
+        disk.sync_folder(staging)
+    if not (staging / JOURNAL).exists():
+        Journal(study.layout, staging).next_manifest.unlink(missing_ok=True)
+
+
+def _finish(study: StudyFolder, journal: Journal) -> list[str]:
+    folder, entry = study.layout.folder, study.manifest.entry(journal.entry)
+    try:
+        if entry and entry.raw.get("sha256") == journal.replaced.get(entry.file):
+            for name in journal.replaced:
+                if journal.staged(name).exists():
+                    journal.staged(name).replace(folder / name)
+        for name, checksum in journal.consumed.items():
+            _remove_if(folder / name, checksum)
+        notes = archive_history(study, entry) if entry else []
+        disk.sync_folder(folder)
+        (journal.staging / JOURNAL).unlink()
+    except OSError as error:
+        return [
+            f"It is recorded, but its files could not all be moved into place: {error.strerror} "
+            f"({error.filename}). Nothing is lost, and the next registration or cut moves them."
+        ]
+    return notes
+
+
+def _remove_if(path: Path, checksum: str) -> None:
+    if path.is_file() and sha256(path) == checksum:
+        path.unlink()

@@ -1,0 +1,151 @@
+"""YAML that means the same to R's reader as to ours.
+
+The two disagree on bare words (`n`, `no`), on dates and on odd numbers. So only true, false and
+ordinary numbers are typed here, everything else is text, and doubtful text is quoted on writing.
+"""
+
+import re
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from hvti_assets.errors import HvtiError
+
+MAX_BYTES = 64 << 20
+MAX_DEPTH = 50
+MAX_NODES = 5_000_000
+
+_NA = re.compile(r"\.na(\.\w+)?$")
+_DOUBTFUL = re.compile(r"[yYnN]$|\.na(\.\w+)?$|[-+]?0[xo]|[-+.\d][-+.,_:\deE]*$")
+_TAG = "tag:yaml.org,2002:"
+_STANDARD = yaml.resolver.Resolver()
+
+
+class Bare(str):
+    """Text that stood unquoted in a file, and so must stand unquoted when it is rewritten."""
+
+    @property
+    def is_na(self) -> bool:
+        return bool(_NA.match(self))
+
+
+def _standard_tag(text: str) -> str:
+    resolve: Any = _STANDARD.resolve
+    return str(resolve(yaml.ScalarNode, text, (True, False)))
+
+
+def _is_doubtful(text: str) -> bool:
+    return bool(_DOUBTFUL.match(text)) or _standard_tag(text) != _TAG + "str"
+
+
+class _Loader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    def construct_text(self, node: yaml.ScalarNode) -> str | None:
+        return None if not node.style and _NA.match(node.value) else str(node.value)
+
+
+class _SpellingLoader(_Loader):
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        return Bare(node.value) if not node.style and _is_doubtful(node.value) else str(node.value)
+
+
+for _name, _pattern, _starts in (
+    ("null", "~|null|Null|NULL|", ["~", "n", "N", ""]),
+    ("bool", "true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", r"[-+]?(0|[1-9]\d{0,30})", "-+0123456789"),
+    ("float", r"[-+]?(\d+\.\d*|\.\d+)([eE][-+]\d+)?", "-+.0123456789"),
+    ("merge", "<<", "<"),
+):
+    _add: Any = _Loader.add_implicit_resolver
+    _add(_TAG + _name, re.compile(f"(?:{_pattern})$"), list(_starts))
+for _loader in (_Loader, _SpellingLoader):
+    _loader.add_constructor(_TAG + "str", _loader.construct_text)
+
+
+class _Dumper(yaml.CSafeDumper):
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        if isinstance(text, Bare):
+            return self.represent_scalar(_standard_tag(text), str(text))
+        # A name that is not valid UTF-8 arrives with surrogates, which YAML cannot hold.
+        text = text.encode(errors="replace").decode()
+        return self.represent_scalar(_TAG + "str", text, "'" if _is_doubtful(text) else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Bare, _Dumper.represent_text)
+
+
+def dump_yaml(document: object) -> bytes:
+    return yaml.dump(
+        document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200, encoding="utf-8"
+    )
+
+
+def read_limited(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(min(MAX_BYTES, path.stat().st_size)) + file.read(1)
+
+
+def parse_yaml(data: bytes, keep_spelling: bool = False) -> Any:
+    """Parse a document, or raise ValueError with the cause."""
+    if len(data) > MAX_BYTES:
+        raise ValueError(f"it is larger than {MAX_BYTES >> 20} MB")
+    try:
+        _check_size(data)
+        return yaml.load(data, _SpellingLoader if keep_spelling else _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (text that starts with ! needs quotes)" * (
+            "tag" in f"{error.problem}{error.context}"
+        )
+        # The tag is left out, since it is the start of a rule and rules may hold identifiers.
+        problem = (error.problem or "").partition(" for the tag")[0]
+        raise ValueError(f"it is not valid YAML{line}: {problem}{hint}") from None
+    except yaml.YAMLError:
+        raise ValueError("it is not UTF-8 text") from None
+
+
+def read_yaml(path: Path) -> Any:
+    """Read a file that people edit by hand."""
+    try:
+        return parse_yaml(read_limited(path))
+    except ValueError as error:
+        raise HvtiError(f"{path} cannot be read: {error}. Mend it and try again.") from None
+
+
+def _check_size(data: bytes) -> None:
+    """Refuse deep nesting, and aliases that multiply, before anything is built from them."""
+    nodes, sizes = 0, dict[str | None, int]()
+    open_nodes: list[tuple[str | None, int]] = []
+    for event in yaml.parse(data, _Loader):
+        if isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+            if event.anchor:
+                sizes[event.anchor] = 1
+            if event.tag == "!":  # YAML would drop the ! of `! is.na(x)`, and so reverse the rule.
+                raise yaml.MarkedYAMLError(problem="found a tag", problem_mark=event.start_mark)  # type: ignore[arg-type]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, nodes))
+            sizes[event.anchor] = MAX_NODES + 1  # Until it ends, an alias to it is a loop.
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_nodes.pop()
+            sizes[anchor] = nodes - before
+        elif isinstance(event, yaml.AliasEvent):
+            nodes += sizes.get(event.anchor, 1)
+        if len(open_nodes) > MAX_DEPTH or nodes > MAX_NODES:
+            raise ValueError(
+                f"it nests deeper than {MAX_DEPTH} levels or holds over {MAX_NODES:,} items"
+            )
