@@ -117,6 +117,14 @@ def test_damage_is_refused(write, suffix):
         assert "damaged" in refused(path)
 
 
+def test_a_dictionary_that_crashes_the_library_is_refused(write):
+    path = write(".sav", {"v": [1.0], "s": ["x"]}, variable_value_labels={"v": {1: "a"}})
+    damaged = bytearray(path.read_bytes())
+    damaged[180] = 73  # makes the labelled number a text column
+    path.write_bytes(damaged)
+    assert "damaged" in refused(path)
+
+
 def test_files_that_haven_writes(tmp_path):
     run_r(
         """

@@ -1,5 +1,7 @@
 """SPSS .sav and Stata .dta files."""
 
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -27,6 +29,11 @@ from hvti_assets.sources.tabular.epochs import Clock, clocks
 
 # ReadStat drops a bad last byte unseen, so it is asked for one character a byte, decoded here.
 _BYTES = "ISO-8859-1"
+_TRIAL = f"""
+import sys, pyreadstat
+for encoding in ({_BYTES!r}, None):
+    pyreadstat.read_sav(sys.argv[1], metadataonly=True, user_missing=True, encoding=encoding)
+"""
 
 
 class StatisticalTable(SourceTable):
@@ -36,6 +43,8 @@ class StatisticalTable(SourceTable):
         super().__init__(path)
         self.options = options
         self._stata = path.suffix.lower() == ".dta"
+        if not self._stata:
+            self._try_apart()
         _, meta = self._read(metadataonly=True, encoding=_BYTES)
         self._encoding = self._find_encoding()
         self._keys: list[str] = meta.column_names
@@ -77,9 +86,18 @@ class StatisticalTable(SourceTable):
                 ValueError,
                 OverflowError,
             ):
-                program = "a Stata" if self._stata else "an SPSS"
-                cause = f"is damaged, incomplete, encrypted or not {program} data file"
-                raise refusal(self.path, cause, "copy or save it again") from None
+                raise self._damaged() from None
+
+    def _damaged(self) -> HvtiError:
+        program = "a Stata" if self._stata else "an SPSS"
+        cause = f"is damaged, incomplete, encrypted or not {program} data file"
+        return refusal(self.path, cause, "copy or save it again")
+
+    def _try_apart(self) -> None:
+        """Open the file in another process first: a damaged SPSS dictionary can crash ReadStat."""
+        trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, self.path], capture_output=True)
+        if trial.returncode not in (0, 1):  # 1 is an ordinary error, which `_read` words
+            raise self._damaged()
 
     def _find_encoding(self) -> str:
         encoding = self.options.encoding
@@ -130,9 +148,11 @@ class StatisticalTable(SourceTable):
             page, _ = self._read(encoding=_BYTES, usecols=some, row_offset=start, row_limit=step)
             if rows := len(page[keys[0]]):
                 yield start, page
-            if rows < step:
-                return
             start += rows
+            if rows < step:
+                break
+        if self.n_rows not in (None, start):
+            raise self._damaged()
 
     def _settle_dates(self) -> None:
         """Give each date or time column the first type that holds all of its values."""
