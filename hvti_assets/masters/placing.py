@@ -1,0 +1,97 @@
+"""Move a snapshot into its slot, and its predecessor into `_archive/`.
+
+A snapshot is finished once its parquet lies beside its sidecar, so the parquet always moves last.
+That one rename is the commit: whenever a run is killed, each snapshot is whole in one place, and
+the next run can repeat the steps before it.
+"""
+
+import json
+import shutil
+from datetime import UTC, datetime
+from itertools import count
+from pathlib import Path
+
+from hvti_assets.masters.sidecar import Sidecar, Slot
+from hvti_assets.registry.disk import adopt_group, make_folder, sync_file, sync_folder
+from hvti_assets.registry.layout import ARCHIVE_NAME, entries
+
+
+def write_sidecar(slot: Slot, sidecar: Sidecar, scratch: Path) -> None:
+    staged = scratch / "sidecar"
+    staged.write_text(json.dumps(sidecar, indent=2) + "\n", "ascii")
+    _land(staged, slot.meta)
+
+
+def install(
+    slot: Slot, sidecar: Sidecar, parquet: Path, special: Path | None, scratch: Path
+) -> Slot | None:
+    """Put a converted build in its slot, and return where the earlier snapshot went."""
+    sync_file(parquet)  # The slow step, taken while the slot is still whole.
+    earlier, archived = slot.sidecar(), None
+    if earlier is None:
+        archived = _archive_strays(slot)
+    elif slot.parquet.exists() or _contents(earlier) != _contents(sidecar):
+        archived = _archive(slot, earlier, scratch)
+    slot.special.unlink(missing_ok=True)
+    write_sidecar(slot, sidecar, scratch)
+    if special:
+        _land(special, slot.special)
+    _land(parquet, slot.parquet)
+    return archived
+
+
+def _land(staged: Path, target: Path) -> None:
+    sync_file(staged)
+    adopt_group(staged, target.parent)
+    staged.replace(target)
+    sync_folder(target.parent)
+
+
+def _archive(slot: Slot, sidecar: Sidecar, scratch: Path) -> Slot:
+    kept = _archive_slot(slot, datetime.fromisoformat(sidecar["pipeline"]["written"]), sidecar)
+    if not kept.parquet.exists():
+        write_sidecar(kept, {**sidecar, "parquet": kept.parquet.name}, scratch)
+        if slot.special.exists():
+            _land(shutil.copyfile(slot.special, scratch / "codes"), kept.special)
+        if slot.parquet.exists():
+            _move(slot.parquet, kept.parquet)
+    return kept
+
+
+def _archive_strays(slot: Slot) -> Slot | None:
+    """Keep files that no whole sidecar describes: nothing proves that they can be made again."""
+    if not any(file.exists() for file in slot.files()):
+        return None
+    kept = _archive_slot(slot, datetime.now(UTC), None)
+    for file, target in zip(slot.files(), kept.files(), strict=True):
+        if file.exists():
+            _move(file, target)
+    return kept
+
+
+def _move(file: Path, target: Path) -> None:
+    file.rename(target)
+    sync_folder(target.parent)
+    sync_folder(file.parent)
+
+
+def _archive_slot(slot: Slot, date: datetime, sidecar: Sidecar | None) -> Slot:
+    """Return the first free dated name, or the one that a killed run took for this snapshot."""
+    folder = slot.folder / ARCHIVE_NAME
+    make_folder(folder)
+    taken = {entry.name.lower() for entry in entries(folder)}
+
+    def is_usable(kept: Slot) -> bool:
+        if taken.isdisjoint(file.name.lower() for file in kept.files()):
+            return True
+        if not sidecar or (kept.parquet.exists() and slot.parquet.exists()):
+            return False
+        return kept.sidecar() == {**sidecar, "parquet": kept.parquet.name}
+
+    dated = f"{slot.name}_{date:%Y%m%d}"
+    names = (dated if number == 1 else f"{dated}_r{number}" for number in count(1))
+    return next(filter(is_usable, (Slot(folder, name) for name in names)))
+
+
+def _contents(sidecar: Sidecar) -> tuple[str, str]:
+    return sidecar["source_sha256"], sidecar["parquet_sha256"]

@@ -1,0 +1,22 @@
+"""Whether a master's keys identify the rows of a snapshot."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from hvti_assets.masters.config import PRIMARY
+from hvti_assets.registry.keys import count_key
+
+
+def key_verdicts(parquet: Path, keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    with pq.ParquetFile(parquet) as file:
+        return {name: _verdict(file, key, name == PRIMARY) for name, key in keys.items()}
+
+
+def _verdict(file: pq.ParquetFile, key: Sequence[str], primary: bool) -> str:
+    spelled = {name.lower(): name for name in file.schema_arrow.names}
+    if any(part.lower() not in spelled for part in key):
+        return "absent"
+    counts = count_key(file, [spelled[part.lower()] for part in key])
+    return "not unique" if counts.complete_repeats or (primary and counts.incomplete) else "unique"
