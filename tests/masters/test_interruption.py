@@ -1,0 +1,81 @@
+import json
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.masters.sidecar import current_snapshot, earlier_snapshots
+from hvti_assets.sources.fingerprint import sha256
+from tests.masters.master_site import Site, contents
+
+
+def whole_snapshots(out):
+    """Return the rows of each visible parquet, having checked it against its sidecar."""
+    rows = []
+    for parquet in (out / name for name in contents(out) if name.endswith(".parquet")):
+        sidecar = json.loads(parquet.with_suffix(".meta.json").read_text())
+        assert (parquet.name, sha256(parquet)) == (sidecar["parquet"], sidecar["parquet_sha256"])
+        codes = sha256(parquet.with_suffix(".missing.arrow"))
+        assert codes == sidecar["pipeline"]["missing_sha256"]
+        rows.append(sidecar["n_rows"])
+    return sorted(rows)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_kill_at_any_step_loses_nothing(site, tmp_path):
+    site.build(n=2, special=True)
+    site.current()
+    site.build(n=3, special=True)
+    script, copies = Path(__file__).with_name("kill_at_each_step.py"), tmp_path / "copies"
+    subprocess.run([sys.executable, script, site.root, copies], check=True)
+
+    seen = set()
+    for killed in map(Site, copies.iterdir()):
+        assert whole_snapshots(killed.out) in ([2], [2, 3])
+        current = current_snapshot(killed.master)
+        assert bool(current) == (killed.out / "built.parquet").exists()
+        seen.add(current and current["n_rows"])
+
+        assert killed.current()["n_rows"] == 3
+        assert whole_snapshots(killed.out) == [2, 3]
+        assert len(contents(killed.out)) == 6
+        assert [path.name for path in killed.out.glob(".*")] == [".hvti-locks"]
+    assert seen == {2, None, 3}
+
+
+def test_two_processes_write_each_build_once(site):
+    site.build(n=2, special=True)
+    site.current()
+    for n, name in enumerate(("built", "a/built_1", "b/built_1"), 3):
+        site.build(name, n=n, special=True)
+    code = (
+        "import sys, hvti_assets.sources.sas.table;"
+        "from hvti_assets.masters.snapshot import snapshot_master;"
+        "print(flush=True); input();"
+        "print(*(record['status'] for record in snapshot_master(sys.argv[1])))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    runs = [subprocess.Popen([sys.executable, "-c", code, site.root], **pipes) for _ in range(2)]
+    for run in runs:
+        run.stdout.readline()
+    for run in runs:
+        print(file=run.stdin, flush=True)
+    statuses = [run.communicate()[0].split() for run in runs]
+    assert [sorted(pair) for pair in zip(*statuses, strict=True)] == [["skipped", "written"]] * 3
+    assert whole_snapshots(site.out) == [2, 3, 4, 5]
+    assert len(earlier_snapshots(site.master)) == 1
+
+
+def test_a_build_that_changes_while_it_is_read_is_refused(site):
+    @contextmanager
+    def rebuilding(name, total):
+        yield lambda done: site.build(n=4)
+
+    site.build()
+    with pytest.raises(HvtiError, match="changed while it was being read"):
+        site.current(progress=rebuilding)
+    assert contents(site.out) == {}

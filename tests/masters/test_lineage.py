@@ -1,0 +1,120 @@
+import itertools
+import os
+
+import pytest
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.examples.masters import write_masters
+from hvti_assets.masters.snapshot import snapshot_master
+from tests.masters.master_site import BUILT_AT, HOUR, PARENT, SENTINEL, read_note
+
+
+@pytest.fixture
+def child(site):
+    site.declare(parent=PARENT)
+    site.build()
+    return site
+
+
+def parent(record):
+    return record["parent_release"], record["parent_source"]
+
+
+@pytest.mark.parametrize(
+    ("after", "found"),
+    [
+        (-1, ("p", "program")),
+        (0, ("a", "log")),
+        (6 * HOUR, ("a", "log")),
+        (6 * HOUR + 1, ("p", "program")),
+    ],
+)
+def test_a_log_counts_for_six_hours(child, after, found):
+    child.program("set mst.p;")
+    child.log(read_note("a"), after=after)
+    assert parent(child.current()) == found
+
+
+def test_the_closest_log_may_lie_beside_the_program(child):
+    child.log(read_note("far"), after=HOUR)
+    child.log(read_note("near"), "bd.LOG")
+    assert parent(child.current()) == ("near", "log")
+
+
+@pytest.mark.parametrize("code", ["", "merge mst.a mst.b;", "set mst.&release mst.lookup;"])
+def test_a_declaration_settles_what_evidence_cannot(child, code):
+    child.program(code)
+    with pytest.raises(HvtiError, match=r"cannot be decided.*Set `parent_release`"):
+        child.run()
+    assert not child.out.exists()
+    child.declare(parent=PARENT, parent_release="A")
+    assert parent(child.current()) == ("a", "declared")
+
+
+@pytest.mark.parametrize("members", ["a", "ab"])
+def test_a_contradiction_writes_nothing(child, members):
+    child.build("built_1")
+    child.declare(parent=PARENT, parent_release="c")
+    child.log("".join(f"{read_note(m)}      WHERE pid='{SENTINEL}';\n" for m in members))
+    with pytest.raises(HvtiError, match=r"parent_release: c`, but .* reads a") as raised:
+        child.run()
+    assert SENTINEL not in str(raised.value)
+    assert not child.out.exists()
+
+
+def test_history_trusts_only_its_own_log(child):
+    child.declare(parent=PARENT, parent_release="p")
+    child.program("set mst.p;")
+    child.log(read_note("p"), "bd.log")
+    for name in ("a/built_1", "b/built_2", "c/built_3"):
+        child.build(name)
+    child.log(read_note("old"), "builds/a/bd.log")
+    child.log(read_note("x") + read_note("y"), "builds/b/bd.log")
+    found = [parent(record) for record in child.run("history")]
+    assert found == [("old", "log"), (None, "unknown"), (None, "unknown")]
+
+
+def test_only_stronger_evidence_changes_a_snapshot(child):
+    child.program("set mst.a;")
+    child.current()
+    child.program("set mst.next;")
+    record = child.current()
+    assert parent(record) == ("a", "program")
+    assert "today's evidence gives next" in record["notes"][0]
+
+    log = child.log(read_note("a"))
+    assert parent(child.current()) == ("a", "log")
+    log.unlink()
+    assert parent(child.current()) == ("a", "log")
+    child.declare(parent=PARENT, parent_release="next")
+    with pytest.raises(HvtiError, match="snapshot records a"):
+        child.current()
+
+
+def test_a_corrected_declaration_is_recorded(child):
+    for release in ("a", "b"):
+        child.declare(parent=PARENT, parent_release=release)
+        assert parent(child.current()) == (release, "declared")
+    assert child.sidecar()["lineage"]["parent_release"] == "b"
+
+
+def test_the_examples_hold_whatever_times_a_checkout_gives(tmp_path):
+    write_masters(tmp_path)
+    cardiac = snapshot_master(tmp_path / "master_cardiac")
+    valve = snapshot_master(tmp_path / "master_valve")
+    assert {(r["status"], r["key_verdict"]) for r in cardiac + valve} == {("written", "unique")}
+    assert [parent(r) for r in valve] == [("built_2026jan05", "log"), ("built_2025jul07", "log")]
+    assert {r["parent_release"] + ".parquet" for r in valve} < {r["parquet"] for r in cardiac}
+
+    logs = sorted((tmp_path / "master_valve").rglob("*.log"))
+    for build in tmp_path.rglob("*.sas7bdat"):
+        os.utime(build, (BUILT_AT, BUILT_AT))
+    for number, delays in enumerate(itertools.permutations((-1, 0, 1), len(logs))):
+        for log, delay in zip(logs, delays, strict=True):
+            os.utime(log, (BUILT_AT + delay, BUILT_AT + delay))
+        current, old = snapshot_master(tmp_path / "master_valve", tmp_path / f"out{number}")
+        assert current["parent_release"] == "built_2026jan05"
+        assert (old["status"], old["parent_release"] or "built_2025jul07") == (
+            "written",
+            "built_2025jul07",
+        )
