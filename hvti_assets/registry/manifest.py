@@ -71,6 +71,11 @@ class Version:
     def date(self) -> str:
         return str(self.record.get("extract_date", ""))[:10]
 
+    @property
+    def is_ours(self) -> bool:
+        """False for one that R wrote."""
+        return "tool" in self.record
+
     def files(self) -> dict[str, str]:
         """Return the checksums of all its files, by name."""
         others = {companion(self.parquet, suffix): sha for suffix, sha in self.companions.items()}

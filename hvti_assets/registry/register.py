@@ -1,7 +1,7 @@
 """Register a dataset: convert its working file, and record the result as its current version."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -39,6 +39,16 @@ class Request:
     progress: Progress = quiet
     gate: Callable[[StudyFolder, Dataset, Converted], None] | None = None
     """Sees the conversion before anything is recorded, and may raise HvtiError to stop it."""
+
+
+def register_each(study: StudyFolder, names: Sequence[str], request: Request) -> Iterator[Outcome]:
+    """Register these datasets, or all, parents first."""
+    study.manifest.require_writable()
+    wanted = {study.dataset(name).name for name in names}
+    for name in study.datasets:
+        if name in wanted or not names:
+            study = study.reread() if study.is_outdated() else study
+            yield try_register(study, name, request)
 
 
 def try_register(study: StudyFolder, name: str, request: Request) -> Outcome:

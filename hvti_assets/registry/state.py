@@ -39,8 +39,8 @@ def registered_source(dataset: Dataset) -> str | None:
 
 def registered_settings(dataset: Dataset) -> Mapping:
     """Return the reading settings of the current version. One that R wrote is taken as it is."""
-    record = dataset.current.record if dataset.current else {}
-    return record.get("settings") or {} if "tool" in record else dataset.settings
+    current = dataset.current
+    return current.record.get("settings") or {} if current and current.is_ours else dataset.settings
 
 
 def settings_changed(dataset: Dataset) -> bool:

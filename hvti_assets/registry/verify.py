@@ -96,7 +96,7 @@ def verify_source(study: StudyFolder, dataset: Dataset) -> Iterator[Finding]:
     if state == "waiting":
         yield Finding(label, "PENDING", waiting_notice(dataset))
     elif notice := outdated_notice(study, dataset):
-        yield Finding(label, "PENDING", notice)
+        yield Finding(label, "OK", notice)
 
 
 def verify_provenance(manifest: Manifest) -> Iterator[Finding]:

@@ -108,3 +108,22 @@ def check_names(path: Path, names: Sequence[str]) -> None:
                 "rename one of them and save the file again",
             )
         seen[name.lower()] = name
+
+
+_TYPE_NAMES = (
+    (pa.types.is_floating, "number"),
+    (pa.types.is_integer, "number"),
+    (pa.types.is_string, "text"),
+    (pa.types.is_large_string, "text"),
+    (pa.types.is_dictionary, "text"),
+    (pa.types.is_boolean, "logical"),
+    (pa.types.is_date, "date"),
+    (pa.types.is_timestamp, "datetime"),
+    (pa.types.is_time, "time"),
+    (pa.types.is_duration, "duration"),
+)
+
+
+def type_name(kind: pa.DataType) -> str:
+    """Name a type as users think of it, whatever its width or unit."""
+    return next((name for matches, name in _TYPE_NAMES if matches(kind)), str(kind))

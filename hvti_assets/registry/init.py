@@ -1,0 +1,76 @@
+"""Start a study in a folder of SAS files."""
+
+from pathlib import Path
+
+from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.registry.config import CONFIG_NAME, MAIN
+from hvti_assets.registry.layout import INBOX_NAME, MANIFEST_NAME, entries, find_layout
+from hvti_assets.registry.yaml_io import dump_yaml
+from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES
+
+_HINTS = """
+# Every .sas7bdat and .xpt file in the datasets folder is a dataset. To go further:
+#
+# key: pid                # the main dataset's; with it, a review compares rows and cells
+# analysis_sets:
+#   adults:
+#     id: pid
+#     vars: [pid, age]
+#     exclude:
+#       - {reason: Under 18, when: age < 18}
+"""
+
+_OTHER_DATA = (
+    ".sas7bcat",
+    ".sas7bndx",
+    ".xls",
+    ".rds",
+    ".rdata",
+    ".arrow",
+    ".build.yml",
+    ".lck",
+    ".log",
+    ".lst",
+)
+
+
+IGNORED = (
+    f"{INBOX_NAME}/",
+    *(
+        f"*{spelled}"
+        for suffix in (*SUFFIXES, *_OTHER_DATA)
+        for spelled in (suffix, suffix.upper())
+    ),
+    "!*.schema.csv",
+    f"{MANIFEST_NAME}.lock",
+    ".hvti-*",
+)
+
+
+def init_study(root: Path) -> None:
+    """Write `_study.yml` and `.gitignore`. No data file is moved."""
+    with file_errors(f"start a study in {root}"):
+        if (root / CONFIG_NAME).exists():
+            raise HvtiError(
+                f"{root} is already a study. Edit its {CONFIG_NAME}, or run `hvti status` there."
+            )
+        root.mkdir(parents=True, exist_ok=True)
+        files, loose = _sas_files(find_layout(root).folder), _sas_files(root)
+        config: dict[str, object] = {"study": root.name}
+        if main := next((file for file in files or loose if file.stem.lower() == MAIN), None):
+            config["built"] = main.name
+        if loose and not files:
+            config["pipeline"] = {"datasets_folder": "."}
+        _extend_gitignore(root / ".gitignore")
+        (root / CONFIG_NAME).write_bytes(dump_yaml(config) + _HINTS.encode())
+
+
+def _sas_files(folder: Path) -> list[Path]:
+    return [path for path in map(Path, entries(folder)) if path.suffix.lower() in SAS_SUFFIXES]
+
+
+def _extend_gitignore(path: Path) -> None:
+    present = path.read_bytes() if path.exists() else b""
+    lines = ["# Patient data stays out of git. The manifest and schema files go in.", *IGNORED]
+    with path.open("ab") as file:
+        file.write(b"\n" * bool(present) + "\n".join([*lines, ""]).encode())

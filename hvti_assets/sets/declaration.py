@@ -1,0 +1,96 @@
+"""An analysis set as `_study.yml` declares it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from hvti_assets.errors import HvtiError, nearest
+from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical
+from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.validation import NAME_PATTERN, NAME_RULE, Block, Names, as_list, mistake
+from hvti_assets.sets.declaration_hash import declaration_sha256
+
+
+def _rule_text(value: Any) -> Any:
+    return str(value).upper() if isinstance(value, bool) else value
+
+
+class Exclusion(Block):
+    reason: str
+    when: Annotated[str, BeforeValidator(_rule_text)]
+
+
+class Expected(Block):
+    n: int | None = None
+    n_events: int | None = None
+    n_censored: int | None = None
+    n_other_events: int | None = None
+    n_event_missing: int | None = None
+
+
+class Declaration(Block):
+    id: Names
+    vars: Names
+    event: str | None = None
+    exclude: Annotated[list[Exclusion], BeforeValidator(as_list)] = Field(default_factory=list)
+    expect: Expected = Field(default_factory=Expected)
+    parent: str = MAIN
+
+
+@dataclass(frozen=True)
+class AnalysisSet:
+    name: str
+    declaration: Declaration
+    sha256: str
+    """The declaration's hash."""
+    parent: Dataset
+
+    @property
+    def file(self) -> str:
+        return f"{self.name}.parquet"
+
+
+def declared_set(study: StudyFolder, name: str) -> AnalysisSet:
+    sets, path = study.config.analysis_sets, study.root / CONFIG_NAME
+    name = name if name in sets else name.lower()
+    if name not in sets:
+        advice = nearest(name, sets) or " Declare it under `analysis_sets`."
+        raise HvtiError(f"{path} declares no analysis set '{name}'.{advice}")
+    at = f"analysis_sets.{name}"
+    declaration = Declaration.checked(sets[name], path, at)
+    if problem := _name_problem(study, name) or _problem(study, declaration):
+        raise mistake(path, at, problem)
+    parent = study.dataset(declaration.parent)
+    return AnalysisSet(name, declaration, declaration_sha256(sets[name]), parent)
+
+
+def _name_problem(study: StudyFolder, name: str) -> str | None:
+    if not NAME_PATTERN.fullmatch(name):
+        return f"needs another name: it must {NAME_RULE}"
+    taken = {MAIN, MAIN_ALIAS, *study.datasets}
+    taken.update(d.source.stem.lower() for d in study.datasets.values() if not d.problem)
+    for entry in study.manifest.entries:
+        if entry.file != f"{name}.parquet" or not entry.is_set:
+            taken.add(entry.stem.lower())
+            taken.update(v.parquet.lower().removesuffix(".parquet") for v in entry.versions())
+    return "needs another name: a dataset or a version has this one" if name in taken else None
+
+
+def _problem(study: StudyFolder, declaration: Declaration) -> str | None:
+    columns = [name.lower() for name in declaration.vars]
+    reasons = [rule.reason for rule in declaration.exclude]
+    event = (declaration.event or "").lower()
+    if canonical(declaration.parent) not in study.datasets:
+        advice = nearest(declaration.parent, study.datasets) or " Name one with `parent:`."
+        return f"is cut from '{declaration.parent}', which is not a dataset.{advice}"
+    if len(set(columns)) < len(columns):
+        return f"lists {next(name for name in columns if columns.count(name) > 1)} twice in `vars`"
+    if len(set(reasons)) < len(reasons):
+        return "gives two `exclude` rules the same reason"
+    if event and event not in columns:
+        return f"has the `event` {event}, which is not in `vars`.{nearest(event, columns)}"
+    if not event and declaration.expect.model_fields_set - {"n"}:
+        return "can `expect` counts of events only with an `event`"
+    return None
