@@ -1,0 +1,3 @@
+from hvti_assets.cli.main import main
+
+main(prog_name="hvti")

@@ -1,0 +1,235 @@
+"""Compare a working file with the current version, or two versions with each other."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hvti_assets.analysis.choice import Selector, look_up
+from hvti_assets.analysis.opened import Opened, convert_outside, open_converted, open_version
+from hvti_assets.analysis.review import Change, Review
+from hvti_assets.analysis.row_changes import Matching, Pair
+from hvti_assets.errors import HvtiError, count, file_errors
+from hvti_assets.progress import Progress
+from hvti_assets.registry.config import CONFIG_NAME
+from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.keys import key_problem
+from hvti_assets.registry.manifest import Version
+from hvti_assets.registry.state import dataset_state
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sets.declaration import declared_set
+from hvti_assets.sources.convert import Converted
+from hvti_assets.sources.parquet_file import read_batches
+from hvti_assets.sources.table import type_name
+
+
+def review_dataset(study: StudyFolder, name: str, progress: Progress) -> Review:
+    dataset = study.dataset(name)
+    with file_errors(f"read {dataset.source.name}"):
+        state = dataset_state(dataset)
+    if dataset.problem or state == "missing":
+        raise HvtiError(
+            dataset.problem
+            or f"{dataset.source} does not exist, so there is nothing to review. Build it first."
+        )
+    current = dataset.current
+    if current and state == "current":
+        review = _diff(study, dataset.name, current, current, dataset.key)
+        review.new = dataset.source.name
+        return review
+    with convert_outside(dataset, progress) as converted:
+        review = review_conversion(study, dataset, converted)
+    reviewed = converted.source_sha256
+
+    @contextmanager
+    def reopen() -> Iterator[Opened]:
+        with convert_outside(dataset, progress) as again, open_converted(again) as opened:
+            if again.source_sha256 != reviewed:
+                raise HvtiError(
+                    f"{dataset.source.name} has changed since this review. Review it again."
+                )
+            yield opened
+
+    if current:
+        _offer_cells(review, lambda: open_version(study, current), reopen)
+    return review
+
+
+def review_conversion(study: StudyFolder, dataset: Dataset, converted: Converted) -> Review:
+    current = dataset.current
+    with (
+        open_version(study, current) if current else nullcontext() as old,
+        open_converted(converted) as new,
+    ):
+        review = _compare(
+            dataset.name,
+            current.parquet if current else None,
+            dataset.source.name,
+            old,
+            new,
+            dataset.key,
+        )
+    review.notes += converted.notes
+    return review
+
+
+def diff_versions(study: StudyFolder, name: str, old: str, new: str) -> Review:
+    named = look_up(study, name)
+    key = named.dataset.key if named.dataset else []
+    if named.dataset is None and named.name in study.config.analysis_sets:
+        declaration = declared_set(study, named.name).declaration
+        kept = {name.lower() for name in declaration.vars}
+        key = declaration.id if all(part.lower() in kept for part in declaration.id) else []
+    return _diff(study, named.name, named.pick(Selector(old)), named.pick(Selector(new)), key)
+
+
+def _diff(study: StudyFolder, name: str, old: Version, new: Version, key: list[str]) -> Review:
+    with open_version(study, old) as before, open_version(study, new) as after:
+        review = _compare(name, old.parquet, new.parquet, before, after, key)
+    review.changed = old.parquet != new.parquet
+    _offer_cells(review, lambda: open_version(study, old), lambda: open_version(study, new))
+    return review
+
+
+def _offer_cells(review: Review, *openers: Callable[[], AbstractContextManager[Opened]]) -> None:
+    def read() -> pd.DataFrame:
+        with openers[0]() as old, openers[1]() as new:
+            return _matching(old, new, review.key).cells()
+
+    review._read_cells = None if review.rows_changed is None else read
+
+
+def _pairs(old: Opened, new: Opened) -> dict[str, Pair]:
+    before = {column.name.lower(): column for column in old.columns}
+    return {
+        c.name.lower(): Pair(before[c.name.lower()], c)
+        for c in new.columns
+        if c.name.lower() in before
+    }
+
+
+def _matching(old: Opened, new: Opened, key: list[str]) -> Matching:
+    alike = {
+        n: p for n, p in _pairs(old, new).items() if type_name(p.old.type) == type_name(p.new.type)
+    }
+    parts = [alike.pop(name) for name in dict.fromkeys(part.lower() for part in key)]
+    return Matching(old, new, parts, list(alike.values()))
+
+
+def _compare(
+    name: str, old_name: str | None, new_name: str, old: Opened | None, new: Opened, key: list[str]
+) -> Review:
+    review = Review(
+        dataset=name,
+        old=old_name,
+        new=new_name,
+        changed=True,
+        rows_old=old.n_rows if old else None,
+        rows_new=new.n_rows,
+        cols_old=len(old.columns) if old else None,
+        cols_new=len(new.columns),
+        key=key,
+    )
+    if problem := key_problem(new.file, key):
+        review.alarms.append(problem)
+    if old is None:
+        return review
+    _compare_columns(review, old, new)
+    retyped = {change["column"].lower() for change in review.type_changes}
+    if not key:
+        review.notes.append(
+            f"Rows and cells are not compared, since {name} has no key. Declare one in "
+            f"{CONFIG_NAME}."
+        )
+    elif problem or key_problem(old.file, key) or retyped & {part.lower() for part in key}:
+        review.notes.append(
+            "Rows and cells are not compared, since the key is not unique and alike in both tables."
+        )
+    else:
+        changes = _matching(old, new, key).changes()
+        review.rows_added, review.rows_removed, review.rows_changed, review.cells_changed = changes
+    lost = max(old.n_rows - new.n_rows, review.rows_removed or 0)
+    if lost and lost * 10 >= old.n_rows:
+        review.alarms.append(
+            f"{lost:,} of {count(old.n_rows, 'row')} lost ({lost / old.n_rows:.0%})."
+        )
+    if old.sha256 == new.sha256 and not review.special_missing_changes and old_name != new_name:
+        review.notes.append("The two tables are identical.")
+    return review
+
+
+def _compare_columns(review: Review, old: Opened, new: Opened) -> None:
+    shared = _pairs(old, new)
+    review.cols_added = [c.name for c in new.columns if c.name.lower() not in shared]
+    review.cols_dropped = [c.name for c in old.columns if c.name.lower() not in shared]
+
+    def changes(
+        before: Callable[[Any], object], after: Callable[[Any], object] | None = None
+    ) -> list[Change]:
+        found = [
+            {"column": p.new.name, "old": before(p.old), "new": (after or before)(p.new)}
+            for p in shared.values()
+        ]
+        return [change for change in found if change["old"] != change["new"]]
+
+    review.type_changes = changes(lambda column: type_name(column.type))
+    review.label_changes = changes(lambda column: column.label)
+    if old.knows_special == new.knows_special:  # R may leave the width out of a format.
+        review.format_changes = changes(lambda column: column.format)
+    if relabelled := changes(lambda column: column.value_labels):
+        review.notes.append(
+            f"Value labels differ for: {', '.join(c['column'] for c in relabelled)}."
+        )
+    before, after = _missing_counts(old), _missing_counts(new)
+    review.missing_changes = changes(lambda c: before[c.name], lambda c: after[c.name])
+    if old.knows_special and new.knows_special:
+        then, now = _code_counts(old), _code_counts(new)
+        review.special_missing_changes = [
+            {
+                "column": shared[name].new.name,
+                "code": code,
+                "old": then[name, code],
+                "new": now[name, code],
+            }
+            for name, code in sorted({*then, *now})
+            if name in shared and then[name, code] != now[name, code]
+        ]
+
+    emptied = [
+        pair.new.name
+        for pair in shared.values()
+        if 0 < after[pair.new.name] == new.n_rows and before[pair.old.name] < old.n_rows
+    ]
+    retyped = [f"{c['column']} ({c['old']} to {c['new']})" for c in review.type_changes]
+    for names, what in (
+        (review.cols_dropped, "dropped"),
+        (retyped, "retyped"),
+        (emptied, "gone wholly missing"),
+    ):
+        if names:
+            review.alarms.append(f"{count(len(names), 'column')} {what}: {', '.join(names)}.")
+
+
+def _missing_counts(table: Opened) -> Counter[str]:
+    """Count nulls and, as SAS does, blank text."""
+    counts = Counter[str]()
+    for batch in read_batches(table.file):
+        for name, values in zip(batch.schema.names, batch.columns, strict=True):
+            counts[name] += values.null_count
+            if type_name(values.type) == "text":
+                counts[name] += pc.equal(values.cast(pa.string()), "").true_count
+    return counts
+
+
+def _code_counts(table: Opened) -> Counter[tuple[str, str]]:
+    counts = Counter[tuple[str, str]]()
+    for batch in table.special_batches():
+        for row in (
+            pa.table(batch).group_by(["column", "code"]).aggregate([([], "count_all")]).to_pylist()
+        ):
+            counts[row["column"].lower(), row["code"]] += row["count_all"]
+    return counts

@@ -1,0 +1,73 @@
+"""A table ready to be read: a checked version, or a working file converted outside the study."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hvti_assets.errors import file_errors
+from hvti_assets.progress import Progress
+from hvti_assets.registry.columns import stored_columns
+from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.layout import companion
+from hvti_assets.registry.manifest import SPECIAL, Version
+from hvti_assets.registry.stored import open_checked
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sources.convert import Converted, convert
+from hvti_assets.sources.table import Column
+
+
+@dataclass(frozen=True)
+class Opened:
+    file: pq.ParquetFile
+    columns: list[Column]
+    sha256: str
+    special: pa.RecordBatchFileReader | None
+    knows_special: bool
+    """False for a file that R wrote, which keeps no special missing codes."""
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.file.metadata.num_rows)
+
+    def special_batches(self) -> Iterator[pa.RecordBatch]:
+        if self.special:
+            yield from map(self.special.get_batch, range(self.special.num_record_batches))
+
+
+@contextmanager
+def open_version(study: StudyFolder, version: Version) -> Iterator[Opened]:
+    with file_errors(f"read {version.parquet}"), ExitStack() as stack:
+        file = pq.ParquetFile(
+            stack.enter_context(open_checked(study.layout, version.parquet, version.sha256))
+        )
+        special = None
+        if checksum := version.companions.get(SPECIAL):
+            codes = open_checked(study.layout, companion(version.parquet, SPECIAL), checksum)
+            special = pa.ipc.open_file(stack.enter_context(codes))
+        columns = stored_columns(study, version, file.schema_arrow)
+        yield Opened(file, columns, version.sha256, special, version.is_ours)
+
+
+@contextmanager
+def open_converted(converted: Converted) -> Iterator[Opened]:
+    with ExitStack() as stack:
+        file = stack.enter_context(pq.ParquetFile(converted.parquet))
+        special = converted.special and pa.ipc.open_file(
+            stack.enter_context(converted.special.open("rb"))
+        )
+        yield Opened(file, converted.columns, converted.sha256, special, True)
+
+
+@contextmanager
+def convert_outside(dataset: Dataset, progress: Progress) -> Iterator[Converted]:
+    """Convert a working file into a private temporary folder."""
+    with (
+        file_errors(f"read {dataset.source.name}"),
+        tempfile.TemporaryDirectory(prefix="hvti-") as folder,
+    ):
+        yield convert(dataset.source, Path(folder), dataset.options, progress)

@@ -1,0 +1,91 @@
+"""Hold every load to what a saved provenance record read."""
+
+from pathlib import Path
+
+from hvti_assets.analysis.choice import Choice, Named, Selector, look_up
+from hvti_assets.analysis.modes import is_final
+from hvti_assets.analysis.provenance import read_record
+from hvti_assets.errors import HvtiError, IntegrityError, StaleError, nearest
+from hvti_assets.registry.config import canonical
+from hvti_assets.registry.manifest import TELL, Mapping, Version
+from hvti_assets.registry.state import dataset_state, registered_source
+from hvti_assets.registry.study_folder import StudyFolder
+
+
+class Pin:
+    def __init__(self, path: Path) -> None:
+        self._file = path.name
+        self._items: list[Mapping] = read_record(path)["data"]
+
+    def choose(self, study: StudyFolder, name: str, selector: Selector, final: bool) -> Choice:
+        items = [item for item in self._items if canonical(item["dataset"]) == canonical(name)]
+        if not items:
+            advice = (
+                nearest(name, [item["dataset"] for item in self._items])
+                or " Open the study without `pin` to load it."
+            )
+            raise HvtiError(
+                f"This study is pinned to {self._file}, which did not read '{name}'.{advice}"
+            )
+        named = look_up(study, name)
+        item = self._item(named, items, selector)
+        version = _recorded(named, item)
+        if version is None:
+            dataset = named.dataset
+            if (
+                dataset
+                and registered_source(dataset) == item["sha256"]
+                and dataset_state(dataset) == "current"
+            ):
+                return Choice(named, None, "pinned")
+            if item.get("state") == "working" or item.get("working"):
+                raise HvtiError(
+                    f"{self._file} read a working file of {named.name} that has not been "
+                    "registered, so "
+                    "that data was not kept. If the file is unchanged, run `hvti register "
+                    f"{named.name}`."
+                )
+            raise IntegrityError(
+                f"{self._file} read a version of {named.name} (SHA-256 {item['sha256'][:12]}) "
+                "that this "
+                "study does not record. Check that it is the right study; if so, restore its "
+                f"manifest, {TELL}."
+            )
+        if item.get("state") != "stale":
+            return Choice(named, version, "pinned")
+        notice = f"{named.name} was already stale when {self._file} read it."
+        if is_final(final) and named.dataset is None:
+            raise StaleError(f"{notice} Load it without `final`, or cut it and save a new record.")
+        return Choice(named, version, "stale", [f"{notice} Its results were a draft."])
+
+    def _item(self, named: Named, items: list[Mapping], selector: Selector) -> Mapping:
+        """Find the load that this one repeats: the one asked for in the same words, if any."""
+        asked = str(selector) if selector else None
+        alike = [item for item in items if item.get("asked_for") == asked]
+        if selector and not alike:
+            alike = [
+                item
+                for item in items
+                if selector.version and item.get("version") == selector.version
+            ] or [item for item in items if _recorded(named, item) == named.pick(selector)]
+            if not alike:
+                raise HvtiError(
+                    f"This study is pinned to {self._file}, which did not read {named.name} with "
+                    f"{selector}. Leave that out, or open the study without `pin`."
+                )
+        found = {item["sha256"]: item for item in alike or items}
+        if len(found) > 1:
+            choices = " or ".join(f'version="{checksum[:12]}"' for checksum in found)
+            raise HvtiError(
+                f"{self._file} read {len(found)} versions of {named.name}. Say which to load: "
+                f"{choices}."
+            )
+        return next(iter(found.values()))
+
+
+def _recorded(named: Named, item: Mapping) -> Version | None:
+    exact = [version for version in named.versions if version.sha256 == item["sha256"]]
+    # Equal tables can differ in their special missings, so the recorded name comes first.
+    exact.sort(key=lambda version: version.parquet != item.get("version"))
+    converted = [version for version in named.versions if version.source_sha256 == item["sha256"]]
+    return next(iter(exact or converted[::-1]), None)

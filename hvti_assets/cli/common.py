@@ -1,0 +1,75 @@
+"""What the commands share: their options, their output and their way of failing."""
+
+import json
+import os
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.tables import plain
+
+Command = Callable[..., None]
+
+
+class Output:
+    """Prints for people or, under --json, nothing but one JSON document."""
+
+    def __init__(self, as_json: bool) -> None:
+        self._as_json = as_json
+
+    def say(self, text: object) -> None:
+        if not self._as_json:
+            click.echo("\n".join(map(plain, str(text).split("\n"))))
+
+    def complain(self, text: object) -> None:
+        click.echo("\n".join(map(plain, str(text).split("\n"))), err=True)
+
+    def finish(self, document: object, failed: bool = False) -> None:
+        if self._as_json:
+            click.echo(json.dumps(document, indent=2, default=str))
+        if failed:
+            raise SystemExit(1)
+
+
+def reporting(command: Command) -> Command:
+    """Pass `out`, and turn a user's mistake into a message and exit status 1."""
+
+    @wraps(command)
+    def run(as_json: bool = False, **arguments: Any) -> None:
+        out = Output(as_json)
+        try:
+            with file_errors("finish"):
+                try:
+                    command(out=out, **arguments)
+                except BrokenPipeError:  # As under `| head`.
+                    os._exit(1)
+        except HvtiError as error:
+            out.complain(f"Error: {error}")
+            out.finish({"error": str(error)}, failed=True)
+
+    return run
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+def study_command(command: Command) -> Command:
+    """Add --study and --json, and pass the study's `root`."""
+
+    @wraps(command)
+    def run(study: Path | None, **arguments: Any) -> None:
+        from hvti_assets.registry.layout import find_root
+
+        command(root=find_root(study), **arguments)
+
+    study_option = click.option(
+        "--study",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The study's folder. Default: the nearest study at or above this folder.",
+    )
+    return study_option(json_option(reporting(run)))

@@ -1,0 +1,78 @@
+"""The commands that start a study, the examples or the server."""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from hvti_assets.cli.common import Output, reporting
+from hvti_assets.registry.study_folder import read_study
+
+_FOLDER = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER, default=".", metavar="[DIR]")
+@reporting
+def init(out: Output, folder: Path) -> None:
+    """Make a folder of SAS files a study, by writing _study.yml and .gitignore."""
+    from hvti_assets.registry.init import init_study
+
+    root = folder.expanduser().resolve()
+    init_study(root)
+    study = read_study(root)
+    out.say(f"Wrote _study.yml and .gitignore in {root}.")
+    if study.layout.folder == root:
+        out.say(
+            "The SAS files stay where they are. For the R packages to read this study, move them "
+            "into datasets/ before registering, and remove `datasets_folder` from _study.yml."
+        )
+    if study.datasets:
+        out.say(f"Datasets: {', '.join(study.datasets)}. Next: `hvti register`, in that folder.")
+    else:
+        out.say(
+            f"Next: put SAS files in {study.layout.folder.name}/ or extracts in "
+            f"{study.layout.inbox.name}/, then run `hvti register`."
+        )
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER, metavar="DIR")
+@click.option(
+    "--rebuild",
+    type=click.Choice(["built", "echo"]),
+    is_flag=False,
+    flag_value="built",
+    help="Instead, rebuild a SAS file of the valve example, as a programmer would.",
+)
+@reporting
+def demo(out: Output, folder: Path, rebuild: str | None) -> None:
+    """Write the synthetic example studies into DIR."""
+    from hvti_assets.examples.demo import rebuild_example, write_examples
+
+    shown = shlex.quote(str(folder / "valve"))
+    if rebuild:
+        out.say(f"Rebuilt {rebuild_example(folder, rebuild)}.")
+        out.say(f"Watch the UI, or run `hvti review --study {shown}`.")
+    else:
+        out.say(f"Wrote {', '.join(write_examples(folder))} in {folder}.")
+        out.say(
+            f"Next: `hvti register --study {shown}`, or `hvti serve {shlex.quote(str(folder))}`."
+        )
+
+
+@click.command()
+@click.argument("folder", type=_FOLDER, required=False, metavar="[STUDIES_DIR]")
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@reporting
+def serve(out: Output, folder: Path | None, port: int) -> None:
+    """Serve the Dagster UI and its sensors on 127.0.0.1, until Ctrl-C.
+
+    STUDIES_DIR is a folder of studies, or one study. Default: $HVTI_STUDIES, else ./studies,
+    else this folder.
+    """
+    from hvti_assets.orchestration.serve import serve_studies
+
+    default = os.environ.get("HVTI_STUDIES") or ("studies" if Path("studies").is_dir() else ".")
+    raise SystemExit(serve_studies((folder or Path(default)).expanduser().resolve(), port))

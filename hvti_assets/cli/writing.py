@@ -1,0 +1,159 @@
+"""The commands that write versions, cuts and snapshots. Each imports its work when it runs."""
+
+from collections import Counter
+from dataclasses import asdict
+from datetime import datetime
+from pathlib import Path
+
+import click
+
+from hvti_assets.cli.common import Output, json_option, reporting, study_command
+from hvti_assets.progress import bar
+from hvti_assets.records import Records
+from hvti_assets.registry.audit import Audit
+from hvti_assets.registry.outcome import Outcome
+from hvti_assets.registry.study_folder import read_study
+
+_message = click.option(
+    "--message", "-m", help="Why, for the history. Keep patient values out of it."
+)
+_extract_date = click.option(
+    "--extract-date",
+    type=click.DateTime(["%Y-%m-%d"]),
+    metavar="YYYY-MM-DD",
+    help="The version date. Default: the day that the file was last modified.",
+)
+
+
+def _tell(out: Output, outcome: Outcome) -> None:
+    lines = "\n  ".join([outcome.summary(), *outcome.notes])
+    (out.complain if outcome.result == "error" else out.say)(lines)
+
+
+def _finish(out: Output, outcomes: list[Outcome]) -> None:
+    out.finish(
+        [outcome.record() for outcome in outcomes],
+        any(outcome.result == "error" for outcome in outcomes),
+    )
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@_extract_date
+@_message
+@study_command
+def register(
+    out: Output,
+    root: Path,
+    names: tuple[str, ...],
+    extract_date: datetime | None,
+    message: str | None,
+) -> None:
+    """Register new and rebuilt files as versions. With no NAME, all datasets."""
+    from hvti_assets.registry.register import Request, register_each
+
+    study, outcomes = read_study(root), []
+    for doubt in study.doubts():
+        out.complain(doubt)
+    request = Request(extract_date.date() if extract_date else None, Audit(message), bar)
+    for outcome in register_each(study, names, request):
+        _tell(out, outcome)
+        outcomes.append(outcome)
+    if not outcomes:
+        out.say(f"The study has no datasets. Put SAS files in {study.layout.folder}.")
+    _finish(out, outcomes)
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[SET]...")
+@_message
+@study_command
+def cut(out: Output, root: Path, names: tuple[str, ...], message: str | None) -> None:
+    """Cut analysis sets from their parents' current versions. With no SET, all of them."""
+    from hvti_assets.registry.sidecar import read_sidecar
+    from hvti_assets.sets.attrition import Attrition
+    from hvti_assets.sets.cut import cut_each
+
+    study, outcomes = read_study(root), []
+    for outcome in cut_each(study, names, Audit(message)):
+        _tell(out, outcome)
+        if outcome.result == "cut" and outcome.version:
+            out.say(f"\n{Attrition(read_sidecar(study.layout, outcome.version))}\n")
+        outcomes.append(outcome)
+    if not outcomes:
+        out.say("The study has no analysis sets. Declare one under `analysis_sets` in _study.yml.")
+    _finish(out, outcomes)
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Only scan, and write nothing.")
+@_extract_date
+@_message
+@study_command
+def sync(
+    out: Output, root: Path, dry_run: bool, extract_date: datetime | None, message: str | None
+) -> None:
+    """Register the new and changed tables in the inbox, input_files/."""
+    from hvti_assets.registry import inbox
+    from hvti_assets.registry.register import Request
+
+    study = read_study(root)
+    for doubt in study.doubts():
+        out.complain(doubt)
+    request = Request(extract_date.date() if extract_date else None, Audit(message), bar)
+    deliveries = inbox.scan(study) if dry_run else list(inbox.sync(study, request))
+    headings = {"name": "Table", "file": "File", "status": "Status", "result": "Result"}
+    records = Records(map(asdict, deliveries), headings)
+    out.say(f"{records}\n" if records else "The inbox is empty.")
+    for delivery in deliveries:
+        for note in delivery.notes:
+            out.say(f"{delivery.file}: {note}")
+        if delivery.error:
+            out.complain(f"{delivery.name}: error: {delivery.error}")
+    tally = Counter[str](delivery.status for delivery in deliveries)
+    shown = ["new", "changed", "unchanged", "unsupported", *["missing"] * bool(tally["missing"])]
+    idle = not dry_run and all(delivery.result == "skipped" for delivery in deliveries)
+    out.say(
+        ", ".join(f"{tally[status]} {status}" for status in shown) + "." + " Nothing to do." * idle
+    )
+    out.finish(records, any(delivery.result == "error" for delivery in deliveries))
+
+
+@click.command()
+@click.argument("master_yml", type=click.Path(path_type=Path))
+@click.option(
+    "--out",
+    "folder",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="Where snapshots go. Default: parquet/ beside MASTER_YML.",
+)
+@click.option(
+    "--which", type=click.Choice(["current", "history", "all"]), default="all", show_default=True
+)
+@click.option("--chunk-rows", type=click.IntRange(min=1), metavar="N", help="Rows read at a time.")
+@json_option
+@reporting
+def snapshot(
+    out: Output, master_yml: Path, folder: Path | None, which: str, chunk_rows: int | None
+) -> None:
+    """Snapshot a master's builds as parquet, with their lineage and key verdicts."""
+    from hvti_assets.masters.snapshot import snapshot_master
+
+    builds = snapshot_master(master_yml, folder, which, chunk_rows=chunk_rows, progress=bar)
+    headings = {
+        "file": "Build",
+        "status": "Status",
+        "n_rows": "Rows",
+        "n_cols": "Columns",
+        "parent_release": "Parent release",
+        "parent_source": "Evidence",
+        "key_verdict": "Key",
+    }
+    out.say(Records(builds, headings) if builds else "No build matches.")
+    for build in builds:
+        for note in build["notes"]:
+            out.say(f"{build['file']}: {note}")
+        if build["error"]:
+            out.complain(f"{build['file']}: failed: {build['error']}")
+    out.finish(builds, any(build["status"] == "failed" for build in builds))
