@@ -1,5 +1,6 @@
 """Compare a working file with the current version, or two versions with each other."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -231,5 +232,7 @@ def _code_counts(table: Opened) -> Counter[tuple[str, str]]:
         for row in (
             pa.table(batch).group_by(["column", "code"]).aggregate([([], "count_all")]).to_pylist()
         ):
-            counts[row["column"].lower(), row["code"]] += row["count_all"]
+            # An SPSS code can be any value from a range, so it could be a patient's.
+            code = row["code"] if re.fullmatch(r"\.[A-Za-z_]", row["code"]) else "a user code"
+            counts[row["column"].lower(), code] += row["count_all"]
     return counts

@@ -41,20 +41,31 @@ def read_choice(
                     f"{dataset.source.name} changed while it was being read. Try again."
                 )
             special = pa.Table.from_batches(opened.special_batches(), SPECIAL_SCHEMA)
-            return _read(
-                choice, opened.file, opened.columns, names, converted.source_sha256, special
+            return read_table(
+                choice.named.name,
+                opened.file,
+                opened.columns,
+                names,
+                converted.source_sha256,
+                special,
             )
     if with_special:
         with open_version(study, version) as opened:
             special = pa.Table.from_batches(opened.special_batches(), SPECIAL_SCHEMA)
-            return _read(choice, opened.file, opened.columns, names, version.sha256, special)
+            return read_table(
+                choice.named.name, opened.file, opened.columns, names, version.sha256, special
+            )
     with (
         file_errors(f"read {version.parquet}"),
         open_checked(study.layout, version.parquet, version.sha256) as stored,
     ):
         file = pq.ParquetFile(stored)
-        return _read(
-            choice, file, stored_columns(study, version, file.schema_arrow), names, version.sha256
+        return read_table(
+            choice.named.name,
+            file,
+            stored_columns(study, version, file.schema_arrow),
+            names,
+            version.sha256,
         )
 
 
@@ -65,8 +76,8 @@ def read_columns(study: StudyFolder, choice: Choice) -> list[Column]:
         return opened.columns
 
 
-def _read(
-    choice: Choice,
+def read_table(
+    table_name: str,
     file: pq.ParquetFile,
     columns: list[Column],
     names: Sequence[str] | None,
@@ -78,7 +89,7 @@ def _read(
         for name in names:
             if name.lower() not in by_name:
                 advice = nearest(name, by_name) or " `study.dictionary()` lists its columns."
-                raise HvtiError(f"{choice.named.name} has no column '{name}'.{advice}")
+                raise HvtiError(f"{table_name} has no column '{name}'.{advice}")
         columns = [by_name[name] for name in dict.fromkeys(name.lower() for name in names)]
     wanted = [column.name for column in columns]
     table = file.read() if names is None else file.read(wanted).select(wanted)

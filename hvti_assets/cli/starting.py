@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from hvti_assets.cli.common import Output, reporting
+from hvti_assets.errors import HvtiError
 from hvti_assets.registry.study_folder import read_study
 
 _FOLDER = click.Path(path_type=Path)
@@ -72,7 +73,18 @@ def serve(out: Output, folder: Path | None, port: int) -> None:
     STUDIES_DIR is a folder of studies, or one study. Default: $HVTI_STUDIES, else ./studies,
     else this folder.
     """
-    from hvti_assets.orchestration.serve import serve_studies
+    from hvti_assets.cli import serve as server
 
     default = os.environ.get("HVTI_STUDIES") or ("studies" if Path("studies").is_dir() else ".")
-    raise SystemExit(serve_studies((folder or Path(default)).expanduser().resolve(), port))
+    studies = (folder or Path(default)).expanduser().resolve()
+    if not studies.is_dir():
+        raise HvtiError(
+            f"{studies} is not a folder. Give a folder of studies, or write one with `hvti demo "
+            "DIR`."
+        )
+    server.require_free(port)
+    home = server.dagster_home(studies)
+    out.say(
+        f"Serving {studies} at http://{server.HOST}:{port} until Ctrl-C. Its history is in {home}."
+    )
+    raise SystemExit(server.serve(studies, home, port))

@@ -9,7 +9,7 @@ from hvti_assets.errors import HvtiError, file_errors, nearest
 from hvti_assets.masters.build import Build, Outcome
 from hvti_assets.masters.config import PRIMARY, read_master
 from hvti_assets.masters.expectation import Expectation
-from hvti_assets.progress import Progress, quiet
+from hvti_assets.progress import Progress, bar
 from hvti_assets.sources.options import ReadOptions
 
 WHICH = ("current", "history", "all")
@@ -24,7 +24,7 @@ def snapshot_master(
     *,
     chunk_rows: int | None = None,
     expect: Mapping[str, Any] | None = None,
-    progress: Progress = quiet,
+    progress: Progress = bar,
 ) -> list[Record]:
     """Snapshot the current build, the historical ones or both, and return a record for each.
 

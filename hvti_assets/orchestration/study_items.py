@@ -1,0 +1,280 @@
+"""A study's datasets and analysis sets as assets. Arrow and pandas load only when work starts."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import dagster as dg
+
+from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.orchestration.item import (
+    NEVER_MADE,
+    WAITING,
+    Check,
+    Facts,
+    Held,
+    Item,
+    Verdict,
+    WorkingFile,
+)
+from hvti_assets.orchestration.metadata import findings_verdict, version_metadata
+from hvti_assets.orchestration.naming import digest
+from hvti_assets.progress import Progress
+from hvti_assets.registry import state
+from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.hash_cache import hash_now
+from hvti_assets.registry.manifest import Entry, Version
+from hvti_assets.registry.sidecar import read_sidecar
+from hvti_assets.registry.stored import open_checked
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sets.declaration import declared_set
+from hvti_assets.sets.state import cuts_of, has_current_parent, stale_notice
+from hvti_assets.tables import as_markdown, markdown
+
+if TYPE_CHECKING:
+    from hvti_assets.analysis.review import Review
+    from hvti_assets.registry.register import Request
+    from hvti_assets.sources.convert import Converted
+
+_POLICIES = {
+    "review": "When the file is rebuilt, this page shows what changed, and Materialize accepts it.",
+    "auto": "When the file is rebuilt, it is registered by itself, unless the change is alarming.",
+}
+
+
+class StudyItem(Item):
+    study: StudyFolder
+    name: str
+    entry: Entry | None
+
+    def record(self) -> object:
+        return self.entry and self.entry.raw
+
+    def check(self, name: Check) -> Verdict:
+        from hvti_assets.registry.verify import verify_entry
+
+        found = verify_entry(self.study, self.entry) if self.entry else []
+        return findings_verdict([finding._asdict() for finding in found])
+
+    def load(self, as_arrow: bool, options: Mapping[str, Any]) -> object:
+        from hvti_assets.study import Study
+
+        study = Study(self.root)
+        given = {
+            key: options[key] for key in ("version", "as_of", "columns", "final") if key in options
+        }
+        return (study.load_arrow if as_arrow else study.load)(self.name, **given)
+
+
+class DatasetItem(StudyItem):
+    def __init__(
+        self, study: StudyFolder, name: str, keys: Mapping[str, dg.AssetKey], source: dg.AssetKey
+    ) -> None:
+        """`keys` holds the key of each of the study's datasets."""
+        self.study, self.root, self.name, self._keys = study, study.root, name, keys
+        self.dataset = dataset = study.dataset(name)
+        self.key, self.entry = keys[name], dataset.entry
+        self._current = current = dataset.current
+        self.parents = [keys[parent] for parent in dataset.parents if parent in keys]
+        self.code_version = _settings_version(dataset.settings)
+        self.checks = (
+            ("integrity", "key_unique", WAITING) if dataset.key else ("integrity", WAITING)
+        )
+        skipped = dataset.skipped and f"It is never registered here: {dataset.skipped}."
+        self.description = " ".join(
+            filter(
+                None,
+                [
+                    dataset.population and f"{markdown(dataset.population.rstrip('.'))}.",
+                    f"Registered versions of {markdown(dataset.source.name)}.",
+                    markdown(dataset.problem or skipped) or _POLICIES[dataset.policy],
+                ],
+            )
+        )
+        self.source = WorkingFile(
+            key=source,
+            path=dataset.source,
+            policy=dataset.policy,
+            settle_seconds=dataset.settle_seconds,
+            registered=current.source_sha256 or current.sha256 if current else None,
+            looks_registered=partial(state.looks_registered, dataset),
+            watched=not dataset.skipped,
+        )
+
+    def reread(self) -> Self:
+        assert self.source is not None
+        return type(self)(self.study.reread(), self.name, self._keys, self.source.key)
+
+    def facts(self) -> Facts | None:
+        if self._current is None or self.source is None:
+            return None
+        inputs = {self.source.key: str(self.source.registered)}
+        inputs |= {
+            self._keys[name]: self._built_from(name)
+            for name in self.dataset.parents
+            if name in self._keys
+        }
+        settings = _settings_version(state.registered_settings(self.dataset))
+        return Facts(self._current.parquet, self._current.sha256, settings, inputs)
+
+    def _built_from(self, parent: str) -> str:
+        """Return the parent's data version if this combined dataset was built from it."""
+        versions = self.study.dataset(parent).versions
+        if parent not in state.outdated_parents(self.study, self.dataset):
+            return versions[0].sha256 if versions else NEVER_MADE
+        return "outdated"
+
+    def metadata(self) -> dict[str, Any]:
+        return version_metadata(self.study, self.dataset.versions)
+
+    def make(self, request: "Request", unattended: bool) -> list[str]:
+        from hvti_assets.registry.register import register
+
+        if self._current and not self.dataset.source.exists():
+            return [
+                f"{self.dataset.source.name} is gone, and {self._current.parquet} stays current."
+            ]
+        gate = _hold_if_alarming if unattended else None
+        outcome = register(self.study, self.name, replace(request, gate=gate))
+        return [outcome.summary(), *outcome.notes]
+
+    def look(self) -> str:
+        assert self.source is not None
+        if (
+            self._current
+            and not self._current.source_sha256
+            and state.dataset_state(self.dataset) == "current"
+        ):
+            return str(
+                self.source.registered
+            )  # A promoted entry records no checksum of its source.
+        return hash_now(self.dataset.source)[1]
+
+    def review(self, progress: Progress) -> Verdict:
+        from hvti_assets.analysis.compare import review_dataset
+
+        return _review_verdict(
+            review_dataset(self.study, self.name, progress), "A newer file is waiting"
+        )
+
+    def check(self, name: Check) -> Verdict:
+        if name != "key_unique":
+            return super().check(name)
+        import pyarrow.parquet as pq
+
+        from hvti_assets.registry.keys import key_problem
+
+        if self._current is None:
+            return Verdict(True, "There is no version yet.")
+        with open_checked(self.study.layout, self._current.parquet, self._current.sha256) as file:
+            problem = key_problem(pq.ParquetFile(file), self.dataset.key)
+        unique = f"The key ({', '.join(self.dataset.key)}) is unique."
+        return Verdict(
+            not problem,
+            f"In {self._current.parquet}, {problem} Mend the build or the key."
+            if problem
+            else unique,
+        )
+
+
+class SetItem(StudyItem):
+    def __init__(
+        self, study: StudyFolder, name: str, key: dg.AssetKey, keys: Mapping[str, dg.AssetKey]
+    ) -> None:
+        self.study, self.root, self.name, self.key, self._keys = study, study.root, name, key, keys
+        self._set = declared = declared_set(study, name)
+        self.entry = study.manifest.entry(declared.file)
+        self.parents = [keys[declared.parent.name]] if declared.parent.name in keys else []
+        self.code_version = declared.sha256
+        self.checks = ["integrity", "up_to_date"]
+        reasons = "; ".join(markdown(rule.reason) for rule in declared.declaration.exclude)
+        self.description = (
+            f"Analysis set of {markdown(declared.parent.name)}, excluding: {reasons or 'nobody'}. "
+            "Materialize cuts it from the current version."
+        )
+
+    def reread(self) -> Self:
+        return type(self)(self.study.reread(), self.name, self.key, self._keys)
+
+    def record(self) -> object:
+        return super().record(), self._set.parent.entry and self._set.parent.entry.raw.get("sha256")
+
+    def facts(self) -> Facts | None:
+        cuts, parent = cuts_of(self.study, self.name), self._set.parent.current
+        if not cuts:
+            return None
+        try:
+            sidecar = self._sidecar(cuts[0])
+        except HvtiError:  # Nothing then shows that it is up to date.
+            return Facts(
+                cuts[0].parquet, cuts[0].sha256, "unknown", dict.fromkeys(self.parents, "unknown")
+            )
+        made_from = sidecar["parent"]["sha256"]
+        if has_current_parent(self._set, sidecar):
+            made_from = parent.sha256 if parent else NEVER_MADE
+        version = f"{cuts[0].parquet} {sidecar.get('written')}"
+        return Facts(
+            version,
+            cuts[0].sha256,
+            sidecar["declaration_sha256"],
+            dict.fromkeys(self.parents, made_from),
+        )
+
+    def _sidecar(self, cut: Version) -> dict[str, Any]:
+        with file_errors(f"read the analysis set {self.name}"):
+            return read_sidecar(self.study.layout, cut)
+
+    def metadata(self) -> dict[str, Any]:
+        from hvti_assets.sets.attrition import Attrition
+
+        cuts = cuts_of(self.study, self.name)
+        metadata = version_metadata(self.study, cuts)
+        with suppress(HvtiError):
+            sidecar = self._sidecar(cuts[0])
+            metadata["Cut from"] = str(sidecar["parent"].get("file"))
+            metadata["Attrition"] = dg.MetadataValue.md(as_markdown(Attrition(sidecar).parts()))
+        return metadata
+
+    def make(self, request: "Request", unattended: bool) -> list[str]:
+        from hvti_assets.sets.cut import cut_set
+
+        outcome = cut_set(self.study, self.name, request.audit)
+        return [outcome.summary(), *outcome.notes]
+
+    def check(self, name: Check) -> Verdict:
+        if name != "up_to_date":
+            return super().check(name)
+        cuts = cuts_of(self.study, self.name)
+        if not cuts:
+            return Verdict(False, "It has not been cut yet. Click Materialize.", severe=False)
+        stale = stale_notice(self._set, self._sidecar(cuts[0]))
+        return Verdict(not stale, stale or "It is up to date.", severe=False)
+
+
+def _settings_version(settings: Mapping[str, Any]) -> str:
+    """Make the reading settings a code version, so that editing them marks the dataset."""
+    return digest(json.dumps(settings, sort_keys=True, default=str)) if settings else "default"
+
+
+def _hold_if_alarming(study: StudyFolder, dataset: Dataset, converted: "Converted") -> None:
+    from hvti_assets.analysis.compare import review_conversion
+
+    review = review_conversion(study, dataset, converted)
+    if review.alarming:
+        raise Held(_review_verdict(review, "Held for a person"))
+
+
+def _review_verdict(review: "Review", lead: str) -> Verdict:
+    rows = f"{review.rows_new:,} rows" + (
+        f", was {review.rows_old:,}" if review.rows_old is not None else ""
+    )
+    alarms = f" Alarming: {' '.join(review.alarms)}" * review.alarming
+    return Verdict(
+        False,
+        f"{lead} ({rows}).{alarms} Click Materialize to accept it.",
+        review.parts(),
+        review.alarming,
+    )
