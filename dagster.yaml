@@ -18,3 +18,6 @@ run_monitoring:
 retention:
   sensor:
     purge_after_days: {skipped: 2, failure: 30, success: 90}
+
+nux:
+  enabled: false

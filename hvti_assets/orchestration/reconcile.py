@@ -47,7 +47,8 @@ class Reconciler:
         quiet_for: Callable[[WorkingFile, Stamp], float],
     ) -> None:
         """`quiet_for` gives the seconds for which a file has been unchanged."""
-        self._items, self._quiet_for, self._needs = items, quiet_for, Needs()
+        self._instance, self._items, self._quiet_for = instance, items, quiet_for
+        self._needs = Needs()
         keys = [key for item in items for key in (item.key, *item.deps[: bool(item.source)])]
         self._tags = {
             record.asset_entry.asset_key: latest.asset_materialization.tags or {}
@@ -63,11 +64,15 @@ class Reconciler:
         for item in self._items:
             try:
                 self._reconcile(item)
-            except (HvtiError, OSError) as error:
-                self._needs.delays.append(f"{item.key.to_user_string()}: {error}")
+            except Exception as error:  # One asset's trouble must not stop the others' events.
+                cause = error if isinstance(error, HvtiError | OSError) else type(error).__name__
+                self._needs.delays.append(f"{item.key.to_user_string()}: {cause}")
         return self._needs
 
     def _reconcile(self, item: Item) -> None:
+        if self._is_running(item):
+            self._needs.delays.append(f"{item.key.to_user_string()}: a run is under way")
+            return
         facts = item.facts()
         if facts is None and item.key in self._tags:
             self._needs.forget.append(item.key)
@@ -149,7 +154,17 @@ class Reconciler:
 
     def _latest(self, item: Item, name: Check) -> dg.AssetCheckEvaluation | None:
         record = self._checks.get(dg.AssetCheckKey(item.key, name))
-        return record.evaluation if record else None
+        found = record.evaluation if record else None
+        return found if isinstance(found, dg.AssetCheckEvaluation) else None
+
+    def _is_running(self, item: Item) -> bool:
+        """Say whether a run, whoever launched it, has yet to report one of the item's checks."""
+        for name in item.checks:
+            record = self._checks.get(dg.AssetCheckKey(item.key, name))
+            if record and not self._latest(item, name):
+                run = self._instance.get_run_by_id(record.run_id)
+                return run is not None and not run.is_finished
+        return False
 
     def _set_check(self, item: Item, name: Check, verdict: Verdict) -> None:
         fields, latest = events.check_fields(item, name, verdict), self._latest(item, name)

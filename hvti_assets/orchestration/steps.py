@@ -124,7 +124,10 @@ class Step:
             return dg.AssetCheckResult(**events.check_fields(self.item, name, verdict))
         if not self._accepted:
             self._report(events.review_observation(self.item, verdict))
-        reviewed = None if verdict.passed else events.review_id(self.item, self._before)
+        # The review id tells the sensor that the file now needs a person.
+        auto = self.item.source is not None and self.item.source.policy == "auto"
+        for_a_person = not verdict.passed and (self._held or not auto)
+        reviewed = events.review_id(self.item, self._before) if for_a_person else None
         return dg.AssetCheckResult(**events.check_fields(self.item, name, verdict, reviewed))
 
     def _waiting(self) -> Verdict:

@@ -107,7 +107,7 @@ def committed_manifests(root: Path) -> Iterator[tuple[str, Manifest]]:
         "log",
         "--ignore-missing",
         "--full-history",
-        "--diff-filter=d",
+        "--diff-filter=AM",
         "--format=%h",
         "HEAD",
         "--",

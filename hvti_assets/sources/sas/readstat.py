@@ -19,6 +19,14 @@ from hvti_assets.sources.table import refusal
 
 VERSION = f"pyreadstat {pyreadstat.__version__}"
 
+_FAILURES = (
+    pyreadstat.ReadstatError,
+    pyreadstat.PyreadstatError,
+    ValueError,
+    TypeError,
+    OverflowError,
+)
+
 
 def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | None]:
     """Return the columns, and the row count where the file states one."""
@@ -76,7 +84,7 @@ def _read(path: Path, view: BinaryIO, **options: Any) -> tuple[Any, Any]:
                 output_format="dict",
                 **options,
             )
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+    except _FAILURES as error:
         # ReadStat's messages are fixed sentences; the others may quote the file.
         detail = f" ({error})" if isinstance(error, pyreadstat.ReadstatError) else ""
         raise refusal(

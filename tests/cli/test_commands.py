@@ -1,0 +1,140 @@
+import socket
+
+import pytest
+
+import hvti_assets as hvti
+from tests.support.needs import ROOT
+from tests.support.studies import (
+    command,
+    command_json,
+    configure,
+    flip_byte,
+    make_study,
+    patients,
+    rebuild,
+    write_sas,
+)
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.chdir(make_study(tmp_path) / "datasets")
+    return tmp_path
+
+
+def test_a_programmers_week(root):
+    assert (
+        command("register").stdout
+        == "built: registered built_20261013.parquet (20 rows, 3 columns), first version\n"
+    )
+    assert command("register").stdout == "built: unchanged, still built_20261013.parquet\n"
+    assert "Under 18" in command("cut").stdout
+    rebuild(root)
+    assert command_json("status") == [
+        {
+            "name": "built",
+            "kind": "dataset",
+            "state": "waiting",
+            "version": "built_20261013.parquet",
+        },
+        {"name": "adults", "kind": "set", "state": "current", "version": "adults.parquet"},
+    ]
+    assert "5 added, 0 removed" in command("review").stdout
+    assert command_json("review", "built")["rows_new"] == 25
+    said = command(
+        "register", "built", "--extract-date", "2026-11-01", "--message", "More \x1b[2Jpatients"
+    ).stdout
+    assert said.endswith(
+        "built_20261101.parquet (25 rows, 3 columns), replaces built_20261013.parquet\n"
+    )
+    assert [v["parquet"] for v in command_json("history", "study")] == [
+        "built_20261101.parquet",
+        "built_20261013.parquet",
+    ]
+    assert "More  [2Jpatients" in command("history", "built").stdout
+    assert (
+        command_json("diff", "built", "built_20261013.parquet", "built_20261101.parquet")[
+            "rows_added"
+        ]
+        == 5
+    )
+    assert {tuple(row) for row in command_json("verify", "--deep")} == {
+        ("file", "status", "message")
+    }
+    flip_byte(root / "datasets/adults.parquet")
+    assert "FAIL    adults.parquet" in command("verify", status=1).stdout
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("register", "bilt"),
+        ("history", "nope"),
+        ("review", "adults"),
+        ("diff", "built", "a", "b"),
+        ("sync",),
+        ("snapshot", "master.yml"),
+        ("status", "--study", "/no/such/folder"),
+    ],
+)
+def test_a_mistake_exits_1_with_a_message_and_still_one_json_document(root, arguments):
+    result = command(*arguments, status=1)
+    assert result.stdout == "" and result.stderr.startswith("Error: ")
+    assert command_json(*arguments, status=1) == {
+        "error": result.stderr.removeprefix("Error: ").strip()
+    }
+
+
+@pytest.mark.parametrize(
+    "arguments", [("register", "--extract-date", "1/2/2026"), ("history",), ("init", "--json")]
+)
+def test_wrong_usage_exits_2(root, arguments):
+    assert "Usage:" in command(*arguments, status=2).stderr
+
+
+@pytest.mark.parametrize("folder", ["", "datasets", "00_datasets"])
+def test_init_starts_a_study_wherever_the_files_are(tmp_path, folder):
+    source = write_sas(tmp_path / folder / "Built.sas7bdat", patients())
+    write_sas(tmp_path / folder / "echo.xpt", patients())
+    (tmp_path / ".gitignore").write_text("mine")
+    assert "Datasets: built, echo." in command("init", tmp_path).stdout
+    assert (tmp_path / ".gitignore").read_text().startswith("mine\n")
+    command("register", "--study", tmp_path)
+    assert source.exists() and len(hvti.open_study(tmp_path).load("study")) == 20
+    assert "already a study" in command("init", tmp_path, status=1).stderr
+
+
+def test_the_demo_is_what_the_project_ships_and_never_overwrites(tmp_path):
+    command("demo", tmp_path)
+    for path in tmp_path.rglob("*.*"):
+        shipped = ROOT / "studies" / path.relative_to(tmp_path)
+        assert (
+            shipped.exists()
+            if path.suffix == ".sas7bdat"
+            else shipped.read_bytes() == path.read_bytes()
+        )
+    assert "already exists" in command("demo", tmp_path, status=1).stderr
+    study = hvti.open_study(tmp_path / "valve")
+    study.register()
+    for dataset in ("built", "echo"):
+        command("demo", tmp_path, "--rebuild", dataset)
+        assert study.review(dataset).rows_added and not study.review(dataset).alarming
+
+    builds = command_json(
+        "snapshot", tmp_path / "master_valve/master.yml", "--out", tmp_path / "out"
+    )
+    assert {build["status"] for build in builds} == {"written"}
+    assert (
+        "skipped"
+        in command(
+            "snapshot", tmp_path / "master_valve", "--out", tmp_path / "out", "--which", "current"
+        ).stdout
+    )
+
+    configure(study.root, synthetic_example=False)
+    assert "is not the example study" in command("demo", tmp_path, "--rebuild", status=1).stderr
+
+
+def test_serve_refuses_a_port_in_use(root):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "--port" in command("serve", root, "--port", taken.getsockname()[1], status=1).stderr
