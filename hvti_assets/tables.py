@@ -21,6 +21,13 @@ Part = str | Grid
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
+# The last character of each match could start markup in Dagster, Jupyter or Quarto.
+_MARKUP = re.compile(
+    r"""[\\`*\[\]<>|~$^@{}] | &(?=[\w#]+;) | (?<![^\W_])_ | _(?![^\W_]) | :(?=//)
+    | ^[-+#=:] | ^\d+[.)](?=\ |$)""",
+    re.VERBOSE,
+)
+
 
 def plain(value: object) -> str:
     """Spell a value on one line, without the control characters that a terminal would obey."""
@@ -30,7 +37,7 @@ def plain(value: object) -> str:
 
 
 def markdown(value: object) -> str:
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", plain(value))
+    return _MARKUP.sub(lambda found: f"{found[0][:-1]}\\{found[0][-1]}", plain(value).strip())
 
 
 def _is_numeric(grid: Grid) -> list[bool]:

@@ -91,7 +91,6 @@ def diff_versions(study: StudyFolder, name: str, old: str, new: str) -> Review:
 def _diff(study: StudyFolder, name: str, old: Version, new: Version, key: list[str]) -> Review:
     with open_version(study, old) as before, open_version(study, new) as after:
         review = _compare(name, old.parquet, new.parquet, before, after, key)
-    review.changed = old.parquet != new.parquet
     _offer_cells(review, lambda: open_version(study, old), lambda: open_version(study, new))
     return review
 
@@ -99,6 +98,8 @@ def _diff(study: StudyFolder, name: str, old: Version, new: Version, key: list[s
 def _offer_cells(review: Review, *openers: Callable[[], AbstractContextManager[Opened]]) -> None:
     def read() -> pd.DataFrame:
         with openers[0]() as old, openers[1]() as new:
+            if problem := key_problem(new.file, review.key):
+                raise HvtiError(f"In {review.new}, {problem} Mend the `key` in {CONFIG_NAME}.")
             return _matching(old, new, review.key).cells()
 
     review._read_cells = None if review.rows_changed is None else read
@@ -128,13 +129,16 @@ def _compare(
         dataset=name,
         old=old_name,
         new=new_name,
-        changed=True,
+        changed=old_name != new_name,
         rows_old=old.n_rows if old else None,
         rows_new=new.n_rows,
         cols_old=len(old.columns) if old else None,
         cols_new=len(new.columns),
         key=key,
     )
+    if not review.changed:
+        review.rows_added = review.rows_removed = review.rows_changed = 0 if key else None
+        return review
     if problem := key_problem(new.file, key):
         review.alarms.append(problem)
     if old is None:
@@ -158,7 +162,7 @@ def _compare(
         review.alarms.append(
             f"{lost:,} of {count(old.n_rows, 'row')} lost ({lost / old.n_rows:.0%})."
         )
-    if old.sha256 == new.sha256 and not review.special_missing_changes and old_name != new_name:
+    if old.sha256 == new.sha256 and not review.special_missing_changes:
         review.notes.append("The two tables are identical.")
     return review
 

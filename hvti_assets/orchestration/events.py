@@ -77,17 +77,6 @@ def check_fields(
     }
 
 
-def review_observation(item: Item, verdict: Verdict) -> dg.AssetObservation:
-    """Put a review on the asset's own page."""
-    metadata: dict[str, Any] = {"Working file": plain(verdict.summary)}
-    if verdict.details:
-        metadata["What changed"] = dg.MetadataValue.md(as_markdown(verdict.details))
-    facts = item.facts()
-    # Without the tag, a downstream run would take the observation for new data.
-    tags = {DATA_VERSION: facts.data_version, USER_PROVIDED: "true"} if facts else None
-    return dg.AssetObservation(item.key, metadata=metadata, tags=tags)
-
-
 def nothing_waiting(source: WorkingFile, now: Stamp | None) -> Verdict:
     gone = f"{source.path.name} is gone. What is registered stays as it is."
     return Verdict(True, "No newer file is waiting." if now else gone, severe=False)

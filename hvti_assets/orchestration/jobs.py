@@ -96,7 +96,10 @@ def _verdicts(items: Sequence[Item]) -> Iterator[tuple[Item | None, Check, Verdi
                 if f"{f['file']} (".startswith(f"{item.entry.file} (")
                 and not f["file"].endswith("(source)")
             ]
-            yield item, "integrity", findings_verdict(own)
+            integrity = findings_verdict(own)
+            yield item, "integrity", integrity
+            if integrity.passed and "key_unique" in item.checks:
+                yield item, "key_unique", item.check("key_unique")
     yield None, "integrity", findings_verdict(findings)
 
 

@@ -172,6 +172,4 @@ class Reconciler:
             verdict.passed,
             fields["description"],
         ):
-            if name == WAITING and latest and not latest.passed:
-                self._needs.events.append(events.review_observation(item, verdict))
             self._needs.events.append(dg.AssetCheckEvaluation(**fields))

@@ -49,7 +49,7 @@ def build_sensor(
     return dg.SensorDefinition(
         name=name,
         evaluation_fn=watch,
-        asset_selection=dg.AssetSelection.all(),
+        asset_selection=dg.AssetSelection.assets(*defined),
         minimum_interval_seconds=int(os.environ.get("HVTI_SENSOR_SECONDS") or 10),
         default_status=dg.DefaultSensorStatus.RUNNING,
         description=(

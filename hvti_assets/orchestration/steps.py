@@ -111,7 +111,7 @@ class Step:
             tags=events.version_tags(facts),
         )
 
-    def _report(self, event: dg.AssetMaterialization | dg.AssetObservation) -> None:
+    def _report(self, event: dg.AssetMaterialization) -> None:
         self.context.instance.report_runless_asset_event(event)
 
     def _check(self, name: Check) -> dg.AssetCheckResult:
@@ -122,8 +122,6 @@ class Step:
             verdict = Verdict(False, str(error))
         if name != WAITING:
             return dg.AssetCheckResult(**events.check_fields(self.item, name, verdict))
-        if not self._accepted:
-            self._report(events.review_observation(self.item, verdict))
         # The review id tells the sensor that the file now needs a person.
         auto = self.item.source is not None and self.item.source.policy == "auto"
         for_a_person = not verdict.passed and (self._held or not auto)

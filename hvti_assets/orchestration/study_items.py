@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from hvti_assets.sources.convert import Converted
 
 _POLICIES = {
-    "review": "When the file is rebuilt, this page shows what changed, and Materialize accepts it.",
+    "review": "After a rebuild, the Checks tab shows what changed, and Materialize accepts it.",
     "auto": "When the file is rebuilt, it is registered by itself, unless the change is alarming.",
 }
 
@@ -271,6 +271,9 @@ def _review_verdict(review: "Review", lead: str) -> Verdict:
     rows = f"{review.rows_new:,} rows" + (
         f", was {review.rows_old:,}" if review.rows_old is not None else ""
     )
+    if review.rows_changed is not None:
+        rows += f": {review.rows_added:,} added, {review.rows_removed:,} removed, "
+        rows += f"{review.rows_changed:,} changed"
     alarms = f" Alarming: {' '.join(review.alarms)}" * review.alarming
     return Verdict(
         False,

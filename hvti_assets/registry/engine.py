@@ -31,7 +31,8 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         }
         try:
             with duckdb.connect(config=settings) as connection:
-                connection.execute("SET enable_progress_bar = false")
+                # Turning the bar itself off fails in a Jupyter kernel that lacks ipywidgets.
+                connection.execute("SET enable_progress_bar_print = false")
                 yield connection
         except duckdb.Error as error:  # Its messages can quote values.
             raise HvtiError(

@@ -1,0 +1,92 @@
+"""Sentinel values go through every path, good and bad, and appear only in the data."""
+
+import re
+import warnings
+
+import dagster as dg
+import pandas as pd
+from click.testing import CliRunner
+
+import hvti_assets as hvti
+from hvti_assets.cli.main import main
+from tests.support.converting import edit
+from tests.support.studies import ADULTS, make_study, patients, write_sas
+
+SENTINELS = ("Zqx", "86753", "1931-07-19")
+
+
+def sentinels(n=20):
+    return patients(
+        n,
+        PID=[f"Zqx{i:03d}" for i in range(n)],
+        Age=[86753.25 + i for i in range(n)],
+        Born=-10393.0,
+    )
+
+
+def test_no_value_reaches_a_message_a_record_or_an_event(tmp_path, deploy, capfd):
+    rules = {"good": "age < 86", "text": "pid > 3", "date": "as.Date(pid) > born"}
+    sets = {
+        name: ADULTS | {"exclude": [{"reason": "Out", "when": rule}]}
+        for name, rule in rules.items()
+    }
+    sets |= {"id": ADULTS | {"id": "born"}, "event": ADULTS | {"event": "pid"}}
+    root = make_study(
+        tmp_path / "studies/valve",
+        analysis_sets=sets,
+        pipeline={"settle_seconds": 0, "datasets": {"typed": {"types": {"age": "number"}}}},
+    )
+    source, inbox = root / "datasets/built.sas7bdat", root / "input_files"
+    inbox.mkdir()
+    for name, text in {
+        "good": "id,age\nZqx1,86753\n",
+        "ragged": "id,age\nZqx1,86753\nZqx2,86753,Zqx\nZqx3,1\n",
+        "quote": 'id,age\n"Zqx1,86753\n',
+        "typed": "id,age\nZqx1,Zqx2\n",
+        "headless": "Zqx1,86753,1931-07-19\nZqx2,86753,1931-07-19\n",
+    }.items():
+        (inbox / f"{name}.csv").write_text(text)
+    dagster, said = deploy(), []
+
+    for number, frame in enumerate(
+        [sentinels(), sentinels(25).assign(Age=86753.5), pd.concat([sentinels()] * 2), sentinels()]
+    ):
+        write_sas(source, frame, variable_format={"Born": "DATE9."})
+        if number == 3:
+            edit(source, b"Zqx007", b"Zqx\xff07")
+        said.append(dagster.tick().skip_message)
+        for line in (
+            "review",
+            "sync",
+            "register",
+            "cut",
+            "status",
+            "history built",
+            "verify --deep",
+            "diff built built_20261013 built_20261013_r2",
+        ):
+            said += [
+                CliRunner()
+                .invoke(main, [*line.split(), "--study", str(root), *flag], catch_exceptions=False)
+                .output
+                for flag in ([], ["--json"])
+            ]
+        dagster.materialize()
+
+    study = hvti.open_study(root)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        loaded = study.load("built").assign(age=study.load("good")["age"]).to_string()
+    assert all(sentinel in loaded for sentinel in SENTINELS)
+    said += [*map(str, caught), str(study.provenance().to_dict()), *capfd.readouterr()]
+    said += [
+        path.read_text()
+        for path in root.rglob("*")
+        if path.name.endswith((".yaml", ".yml", ".schema.csv"))
+    ]
+    for run_id in ["", *(run.run_id for run in dagster.instance.get_runs())]:
+        said += map(dg.serialize_value, dagster.instance.all_logs(run_id))
+    everything = "\n".join(filter(None, said))
+    assert "repeats in 20 of 40 rows" in everything and "row 8" in everything
+    # Checksums and times hold digits too, so a number counts only where it starts a word.
+    assert re.findall(rf"Zqx|(?<![\w.])({'|'.join(SENTINELS)})\b", everything) == []
