@@ -6,7 +6,7 @@ user chose is ever part of a query.
 
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import duckdb
 import numpy as np
@@ -31,8 +31,9 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
         }
         try:
             with duckdb.connect(config=settings) as connection:
-                # Turning the bar itself off fails in a Jupyter kernel that lacks ipywidgets.
-                connection.execute("SET enable_progress_bar_print = false")
+                # A Jupyter kernel that lacks ipywidgets has no bar, and rejects the setting.
+                with suppress(duckdb.InvalidInputException):
+                    connection.execute("SET enable_progress_bar = false")
                 yield connection
         except duckdb.Error as error:  # Its messages can quote values.
             raise HvtiError(

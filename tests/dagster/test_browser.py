@@ -48,11 +48,14 @@ def test_a_rebuild_is_reviewed_and_accepted_with_a_click(tmp_path):
         picture("waiting")
         page.get_by_text("built", exact=True).click()
         page.get_by_role("button", name="Materialize selected").click()
-        eventually(lambda: len(study.history()), 2)
+        expect(page.get_by_text("Launched run")).to_be_visible()
+        eventually(lambda: server.statuses()["valve/sets/adults"], "STALE")
+        page.goto(f"{server.url}/locations/hvti/asset-groups/valve")
         expect(unsynced).to_have_count(2)
         picture("accepted")
 
         page.goto(f"{server.url}/assets/valve/built")
+        assert len(study.history()) == 2
         for fact in (study.history()[0].parquet, study.history()[0].sha256, "Date of operation"):
             expect(page.get_by_text(fact, exact=True).first).to_be_attached()
         expect(unsynced).to_have_count(0)
