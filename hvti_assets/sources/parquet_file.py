@@ -4,11 +4,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError
@@ -62,13 +61,14 @@ class CheckedWriter:
 
     def check(self) -> None:
         """Read the closed file back, and compare each row group with the chunk it came from."""
-        with pq.ParquetFile(self.path) as file:
-            groups = (
-                file.read_row_group(index).cast(self.schema)
-                for index in range(file.num_row_groups)
-                if file.metadata.row_group(index).num_rows
-            )
-            found = [_digest([_whole(column) for column in group.columns]) for group in groups]
+        with pq.ParquetFile(self.path) as file, ThreadPoolExecutor(1) as thread:
+            found, groups = [], file.num_row_groups if file.metadata.num_rows else 0
+            reading = thread.submit(file.read_row_group, 0) if groups else None
+            for index in range(1, groups + 1):
+                assert reading is not None
+                group = reading.result().cast(self.schema)
+                reading = thread.submit(file.read_row_group, index) if index < groups else None
+                found.append(_digest([_whole(column) for column in group.columns]))
             if found != self._digests or file.schema_arrow.names != self.schema.names:
                 raise HvtiError(
                     "The parquet file did not read back as it was written, so nothing was "
@@ -107,25 +107,29 @@ def _digest(arrays: Sequence[pa.Array]) -> tuple[int, int]:
     """Return the row count and a checksum of the values and of where the nulls are."""
     crc = 0
     for array in arrays:
-        if array.null_count:
-            crc = zlib.crc32(pc.is_null(array).cast(pa.uint8()).to_numpy(), crc)
-        if array.null_count < len(array):
-            for part in _contents(array):
-                crc = zlib.crc32(part, crc)
+        for part in _contents(array):
+            crc = zlib.crc32(part, crc)
     return len(arrays[0]), crc
 
 
-def _contents(array: pa.Array) -> list[pa.Buffer]:
-    """Return an array's values as bytes that do not depend on what lies under its nulls."""
+def _contents(array: pa.Array) -> Iterator[Any]:
+    """Yield an array as bytes that do not depend on its offset or on what lies under its nulls."""
+    if array.null_count == len(array):
+        yield b"null"
+        return
+    valid, rows = None, slice(array.offset, array.offset + len(array))
+    if array.null_count:
+        valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")[rows]
+        yield np.packbits(valid)
     if pa.types.is_primitive(array.type) and array.type.bit_width >= 8:
-        size = array.type.byte_width
-        bits = array.view(pa.from_numpy_dtype(np.dtype(f"u{size}")))
-        bits = bits.fill_null(0) if array.null_count else bits
-        return [bits.buffers()[1].slice(bits.offset * size, len(bits) * size)]
+        bits = np.frombuffer(array.buffers()[1], f"u{array.type.byte_width}", rows.stop)[rows]
+        yield bits if valid is None else bits * valid
+        return
     if not pa.types.is_string(array.type):
         is_bytes = "binary" in str(array.type)
         array = array.cast(pa.binary() if is_bytes else pa.string()).view(pa.string())
     array = array.drop_null() if array.null_count else array
     _, offsets, data = array.buffers()
     ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
-    return [pa.py_buffer(ends - ends[0]), data.slice(ends[0], ends[-1] - ends[0]) if data else b""]
+    yield ends - ends[0]
+    yield data.slice(ends[0], ends[-1] - ends[0]) if data else b""

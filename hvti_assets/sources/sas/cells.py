@@ -1,6 +1,6 @@
 """Cut fixed-width rows, held as a matrix of bytes, into raw columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Literal, NamedTuple
@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hvti_assets.errors import count
 from hvti_assets.sources.sas.identify import COPY_AGAIN
@@ -16,6 +17,7 @@ from hvti_assets.sources.table import refusal
 
 NumberLayout = Literal["<", ">", "ibm"]
 
+_CACHE_BYTES = 1 << 18
 _IBM_MISSING = np.frombuffer(f"._{ascii_uppercase}".encode(), np.uint8)
 
 
@@ -28,34 +30,50 @@ class Cell(NamedTuple):
 
 
 def split_rows(rows: Bytes, cells: Sequence[Cell], layout: NumberLayout) -> list[Raw]:
-    return [
-        (_text if cell.is_text else _numbers)(
-            rows[:, cell.offset : cell.offset + cell.width], layout
-        )
-        for cell in cells
-    ]
+    columns = {cell: _text(rows, cell) for cell in cells if cell.is_text}
+    for run in _runs(cell for cell in cells if not cell.is_text):
+        for cell, bits in zip(run, _number_bits(rows, run, layout), strict=True):
+            columns[cell] = _from_ibm(bits) if layout == "ibm" else bits.view(np.float64)
+    return [columns[cell] for cell in cells]
 
 
-def _text(cells: Bytes, _: NumberLayout) -> pa.BinaryArray:
-    n, width = cells.shape
-    packed = cells.view(f"V{width}").copy()
-    offsets = np.arange(0, (n + 1) * width, width, dtype=np.int32)
+def _text(rows: Bytes, cell: Cell) -> pa.BinaryArray:
+    packed = rows[:, cell.offset : cell.offset + cell.width].view(f"V{cell.width}").copy()
+    offsets = np.arange(0, (len(rows) + 1) * cell.width, cell.width, dtype=np.int32)
     # Typed as a string only so that Arrow trims it; the ASCII kernels never decode.
-    padded = pa.StringArray.from_buffers(n, pa.py_buffer(offsets), pa.py_buffer(packed))
+    padded = pa.StringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(packed))
     return pc.ascii_rtrim(padded, " \0").view(pa.binary())
 
 
-def _numbers(cells: Bytes, layout: NumberLayout) -> Numbers:
-    n, width = cells.shape
-    if width < 8:  # A short number has lost its least significant bytes.
-        whole = np.zeros((n, 8), np.uint8)
-        whole[:, slice(8 - width, 8) if layout == "<" else slice(width)] = cells
-        cells = whole
-    bits = cells.view("<u8" if layout == "<" else ">u8")[:, 0].astype(np.uint64)
-    return _from_ibm(bits) if layout == "ibm" else bits.view(np.float64)
+def _runs(cells: Iterable[Cell]) -> list[list[Cell]]:
+    """Group cells that lie side by side and have one width."""
+    runs: list[list[Cell]] = []
+    for cell in sorted(cells):
+        if runs and runs[-1][-1] == cell._replace(offset=cell.offset - cell.width):
+            runs[-1].append(cell)
+        else:
+            runs.append([cell])
+    return runs
 
 
-def _from_ibm(bits: np.typing.NDArray[np.uint64]) -> Numbers:
+def _number_bits(rows: Bytes, run: Sequence[Cell], layout: NumberLayout) -> NDArray[np.uint64]:
+    """Return a run of numbers as 64-bit words, one row of the result per column."""
+    start, width, _ = run[0]
+    bits = np.frombuffer(pa.allocate_buffer(8 * len(run) * len(rows)), np.uint64)
+    bits = bits.reshape(len(run), len(rows))
+    step = max(64, _CACHE_BYTES // (8 * len(run)))  # Transposing is slow outside the cache.
+    for first in range(0, len(rows), step):
+        cells = rows[first : first + step, start : start + width * len(run)]
+        if width < 8:  # A short number has lost its least significant bytes.
+            whole = np.zeros((len(cells), len(run), 8), np.uint8)
+            kept = slice(8 - width, 8) if layout == "<" else slice(width)
+            whole[:, :, kept] = cells.reshape(len(cells), len(run), width)
+            cells = whole.reshape(len(cells), -1)
+        bits[:, first : first + step] = cells.view("<u8" if layout == "<" else ">u8").T
+    return bits
+
+
+def _from_ibm(bits: NDArray[np.uint64]) -> Numbers:
     """Convert IBM hexadecimal floats: a sign, a power of 16 and a fraction of 56 bits."""
     first = (bits >> 56).astype(np.uint8)
     fraction = bits & ((1 << 56) - 1)

@@ -16,7 +16,7 @@ from hvti_assets.sources.sas.cells import Cell
 from hvti_assets.sources.sas.header import Header, damaged
 from hvti_assets.sources.table import MAX_COLUMNS, refusal
 
-_BLOCK_BYTES = 16 << 20
+_BLOCK_BYTES = 2 << 20
 
 _KIND, _DATA, _MIXED, _INDEX, _HAS_DELETED = 0x0F00, 0x0100, 0x0200, 0x8000, 0x0080
 _STORED, SKIPPED, _COMPRESSED, _DELETED = 0, 1, 4, 5
@@ -57,12 +57,13 @@ class Pages:
 def scan_pages(path: Path, header: Header) -> Pages:
     pages = Pages(*np.zeros((2, header.page_count), np.int64))
     step = max(1, _BLOCK_BYTES // header.page_size)
+    data = bytearray(step * header.page_size)
     with path.open("rb") as file:
         file.seek(header.size)
         for first in range(0, header.page_count, step):
-            size = min(step, header.page_count - first) * header.page_size
-            data = file.read(size)
-            if len(data) < size:
+            if header.page_count - first < step:
+                data = data[: (header.page_count - first) * header.page_size]
+            if file.readinto(data) < len(data):
                 raise damaged(path, "it shrank while it was read")
             _Block(path, header, pages, first, data).scan()
     if not data[-header.page_size :].strip(b"\0"):
@@ -83,7 +84,9 @@ def scan_pages(path: Path, header: Header) -> Pages:
 class _Block:
     """A run of pages in memory, examined all at once."""
 
-    def __init__(self, path: Path, header: Header, pages: Pages, first: int, data: bytes) -> None:
+    def __init__(
+        self, path: Path, header: Header, pages: Pages, first: int, data: bytearray
+    ) -> None:
         self.path, self.header, self.pages, self.first, self.data = path, header, pages, first, data
         self.bases = np.arange(0, len(data), header.page_size)
         self.types, self.blocks, self.pointers = (
@@ -132,7 +135,7 @@ class _Block:
             np.isin(signature, _SIGNATURES) | (self._at(at + 2 * word + 1, 1) == 0)
         )
         for index in np.flatnonzero(is_metadata):
-            body = self.data[target[index] : target[index] + length[index]]
+            body = bytes(self.data[target[index] : target[index] + length[index]])
             self._read_metadata(int(signature[index]), body)
         pages.metadata += (self.first + np.unique(page[is_metadata])).tolist()
         flags_at = header.span(self.first, 0).start + at + 2 * word
@@ -183,7 +186,7 @@ class _Block:
         pages.live[span] += stored
         for index in map(int, np.flatnonzero((self.types & _HAS_DELETED > 0) & (stored > 0))):
             at, n = int(self.bases[index] + ends[index]) + self._free(index), int(stored[index])
-            bitmap = self.data[at : at + (n + 7) // 8]
+            bitmap = bytes(self.data[at : at + (n + 7) // 8])
             pages.deleted[self.first + index] = bitmap
             pages.live[self.first + index] -= int(deleted_rows(bitmap, n).sum())
 

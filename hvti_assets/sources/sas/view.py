@@ -16,7 +16,7 @@ Piece = bytes | range
 
 
 def open_view(path: Path, pieces: Iterable[Piece]) -> io.BufferedReader:
-    return io.BufferedReader(_View(path, pieces), buffer_size=1 << 18)
+    return io.BufferedReader(_View(path, pieces), buffer_size=1 << 16)
 
 
 def patched(span: range, patches: dict[int, bytes]) -> list[Piece]:
