@@ -14,9 +14,15 @@ def time_loads(root: str) -> None:
 
     study = hvti.open_study(root)
     path = study.root / "datasets" / study.register("built").version
-    readers = (lambda: study.load("built"), lambda: pd.read_parquet(path))
-    best = [float("inf")] * 2
+    readers = (
+        lambda: study.load("built"),
+        lambda: study.load("built"),
+        lambda: pd.read_parquet(path),
+    )
+    best = [float("inf")] * 3
     for _ in range(7):
+        path.touch()  # The first load must then hash it.
+        time.sleep(0.1)
         for index, read in enumerate(readers):
             started = time.perf_counter()
             read()
@@ -26,20 +32,16 @@ def time_loads(root: str) -> None:
 
 def loading(folder: Path, size: int) -> None:
     rows: list[list[object]] = []
-    for shape in ("wide", "text", "narrow"):
+    for shape in ("wide", "text", "narrow", "random"):
         call("files", "write_seed", folder / "seed.sas7bdat", shape, "plain")
         dimensions = call(
             "files", "write_study", folder / "seed.sas7bdat", folder / shape, size // 3
         )
-        ours, plain = map(float, call("analysis", "time_loads", folder / shape).split())
-        rows.append(
-            [shape, dimensions.strip(), f"{ours:.3f} s", f"{plain:.3f} s", f"{ours / plain:.2f}"]
-        )
-    show(
-        "Loading a version",
-        ["Table", "Rows by columns", "study.load", "pandas.read_parquet", "Ratio"],
-        rows,
-    )
+        *ours, plain = map(float, call("analysis", "time_loads", folder / shape).split())
+        ratios = [f"{seconds / plain:.2f}" for seconds in ours]
+        rows.append([shape, dimensions.strip(), f"{plain:.3f} s", *ratios])
+    headings = ["Table", "Rows by columns", "pandas.read_parquet", "First load", "Later loads"]
+    show("Loading a version, as a multiple of pandas.read_parquet", headings, rows)
 
 
 def review(folder: Path, size: int) -> None:

@@ -17,6 +17,7 @@ from hvti_assets.sources.sas.pages import scan_pages
 SHAPES = {
     "wide": (30_000, 120, 220, 20, 35, 5),
     "text": (60_000, 4, 4, 2, 20, 20),
+    "random": (30_000, 200, 0, 0, 0, 0),
     "narrow": (1_200_000, 1, 1, 1, 1, 0),
 }
 COMPRESSIONS = {"plain": {}, "RLE": {"row_compress": True}, "RDC": {"compress": True}}

@@ -38,7 +38,7 @@ def write_studies(folder: str) -> None:
     hvti.open_study(first).register()
     for number in range(1, STUDIES):
         shutil.copytree(first, Path(folder, f"study{number}"))
-    time.sleep(2.5)  # Only then is a file's hash remembered.
+    time.sleep(2.5)  # A file that was only just written is never remembered.
     for study in Path(folder).glob("study*"):
         hvti.open_study(study).status()
 

@@ -1,5 +1,6 @@
 """Read the data that a choice stands for."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -57,9 +58,10 @@ def read_choice(
             )
     with (
         file_errors(f"read {version.parquet}"),
-        open_checked(study.layout, version.parquet, version.sha256) as stored,
+        open_checked(study.layout, version.parquet, version.sha256, trust_recent=True) as stored,
+        pa.OSFile(os.dup(stored.fileno())) as native,  # Arrow then reads on all cores.
     ):
-        file = pq.ParquetFile(stored)
+        file = pq.ParquetFile(native)
         return read_table(
             choice.named.name,
             file,

@@ -8,12 +8,12 @@ from hvti_assets.progress import Progress
 from hvti_assets.records import Records
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.git import git_summary
-from hvti_assets.registry.layout import MANIFEST_NAME
-from hvti_assets.registry.manifest import Mapping, given
+from hvti_assets.registry.layout import MANIFEST_NAME, companion
+from hvti_assets.registry.manifest import SIDECAR, Mapping, given
 from hvti_assets.registry.sidecar import read_sidecar
 from hvti_assets.registry.state import dataset_state, outdated_parents
 from hvti_assets.registry.stored import despite_writers
-from hvti_assets.registry.study_folder import StudyFolder, read_study
+from hvti_assets.registry.study_folder import StudyFolder, read_study, unrecorded_files
 from hvti_assets.registry.verify import (
     Finding,
     verify_against_git,
@@ -115,12 +115,14 @@ def history(study: StudyFolder, name: str) -> Records:
 
 def verify(root: Path, deep: Progress | None = None) -> Records:
     """Check a whole study. With `deep`, also read its sources again, showing that progress."""
+    notices: list[str] = []
     try:
         study = read_study(root)
         findings = check_files(study)
         while any(finding.status == "FAIL" for finding in findings) and study.is_outdated():
             study = study.reread()  # A set was cut meanwhile.
             findings = check_files(study)
+        notices = _unrecorded_notice(study)
         for dataset in study.datasets.values():
             findings += verify_source(study, dataset)
             if deep:
@@ -136,7 +138,17 @@ def verify(root: Path, deep: Progress | None = None) -> Records:
         else "Nothing is registered yet."
     )
     headings = {"status": "Status", "file": "File", "message": "Message"}
-    return Records((finding._asdict() for finding in findings), headings, [footer])
+    return Records((finding._asdict() for finding in findings), headings, [footer, *notices])
+
+
+def _unrecorded_notice(study: StudyFolder) -> list[str]:
+    """These are no FAIL, since nothing proves that they were ever registered."""
+    recorded = {name for version in study.manifest.versions() for name in version.files()}
+    recorded.update(companion(version.parquet, SIDECAR) for version in study.manifest.versions())
+    with file_errors(f"list {study.layout.folder}"):
+        names = ", ".join(path.name for path in unrecorded_files(study.layout, recorded))
+    advice = "If they were registered, restore the manifest from a backup."
+    return [f"Not in {MANIFEST_NAME}, and so not checked: {names}. {advice}"] if names else []
 
 
 def check_files(study: StudyFolder) -> list[Finding]:

@@ -49,7 +49,7 @@ def verify(out: Output, root: Path, deep: bool) -> None:
         out.say(
             f"{row['status']:<8}{row['file']}" + ("" if routine else f"\n{'':<8}{row['message']}")
         )
-    out.say(rows.footer[0])
+    out.say("\n".join(rows.footer))
     out.finish(rows, any(row["status"] == "FAIL" for row in rows))
 
 

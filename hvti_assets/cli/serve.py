@@ -12,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from hvti_assets.errors import HvtiError
+from hvti_assets.registry.lock import FileLock
 
 HOST = "127.0.0.1"
 
@@ -37,6 +38,20 @@ def require_free(port: int) -> None:
             f"Port {port} cannot be used: {os.strerror(error.errno or 0)}. Choose another with "
             "--port."
         ) from None
+
+
+def claim(home: Path) -> FileLock:
+    """Make sure that no other server uses this history, and tidy up after one that crashed."""
+    from hvti_assets.orchestration.orphans import fail_orphaned_runs
+
+    lock = FileLock(home / "serve.lock")
+    if not lock.acquire(0):
+        raise HvtiError(
+            f"Another `hvti serve` is already using {home}. Use that one, or stop it first."
+        )
+    lock.keep_across_exec()
+    fail_orphaned_runs(str(home))
+    return lock
 
 
 def serve(studies: Path, home: Path, port: int) -> int:

@@ -17,13 +17,13 @@ _FOLDER = click.Path(path_type=Path)
 @click.argument("folder", type=_FOLDER, default=".", metavar="[DIR]")
 @reporting
 def init(out: Output, folder: Path) -> None:
-    """Make a folder of SAS files a study, by writing _study.yml and .gitignore."""
+    """Make a folder of SAS files a study, by writing _study.yml."""
     from hvti_assets.registry.init import init_study
 
     root = folder.expanduser().resolve()
     init_study(root)
     study = read_study(root)
-    out.say(f"Wrote _study.yml and .gitignore in {root}.")
+    out.say(f"Wrote _study.yml, .gitignore and .gitattributes in {root}.")
     if study.layout.folder == root:
         out.say(
             "The SAS files stay where they are. For the R packages to read this study, move them "
@@ -84,7 +84,11 @@ def serve(out: Output, folder: Path | None, port: int) -> None:
         )
     server.require_free(port)
     home = server.dagster_home(studies)
+    lock = server.claim(home)
     out.say(
         f"Serving {studies} at http://{server.HOST}:{port} until Ctrl-C. Its history is in {home}."
     )
-    raise SystemExit(server.serve(studies, home, port))
+    try:
+        raise SystemExit(server.serve(studies, home, port))
+    finally:
+        lock.release()

@@ -32,6 +32,8 @@ def request_run(
         pause = len(tried) * (source.settle_seconds if source else 0)
         if any(not run.dagster_run.is_finished for run in tried):
             reasons.append(f"{name}: a run is under way")
+        elif tried and tried[0].dagster_run.status == dg.DagsterRunStatus.CANCELED:
+            reasons.append(f"{name}: its run was stopped by hand. Click Materialize to go on")
         elif len(tried) >= MAX_ATTEMPTS:
             reasons.append(f"{name}: {len(tried)} runs failed. Mend the file or click Materialize")
         elif tried and time.time() - (tried[0].end_time or 0) < pause:

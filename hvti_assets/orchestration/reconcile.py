@@ -48,7 +48,7 @@ class Reconciler:
     ) -> None:
         """`quiet_for` gives the seconds for which a file has been unchanged."""
         self._instance, self._items, self._quiet_for = instance, items, quiet_for
-        self._needs = Needs()
+        self._needs, self._running = Needs(), set[dg.AssetKey]()
         keys = [key for item in items for key in (item.key, *item.deps[: bool(item.source)])]
         self._tags = {
             record.asset_entry.asset_key: latest.asset_materialization.tags or {}
@@ -70,11 +70,16 @@ class Reconciler:
         return self._needs
 
     def _reconcile(self, item: Item) -> None:
-        if self._is_running(item):
-            self._needs.delays.append(f"{item.key.to_user_string()}: a run is under way")
-            return
         facts = item.facts()
-        if facts is None and item.key in self._tags:
+        if running := self._is_running(item):
+            self._running.add(item.key)
+            self._needs.delays.append(f"{item.key.to_user_string()}: a run is under way")
+        if (
+            facts is None
+            and item.key in self._tags
+            and not running
+            and "readable" not in item.checks
+        ):
             self._needs.forget.append(item.key)
         elif (
             facts
@@ -118,7 +123,8 @@ class Reconciler:
         presumed_same = not hashed and facts is not None and source.looks_registered(now)
         version = hashed or (source.registered if presumed_same else f"changed-{digest(now)}")
         self._set_source(source, version, now, hashed=bool(hashed))
-        if not source.watched or (facts is None and source.policy != "auto"):
+        unwanted = not source.watched or (facts is None and source.policy != "auto")
+        if unwanted or item.key in self._running:
             return
         review_id, latest = events.review_id(item, now), self._latest(item, WAITING)
         reviewed = latest.metadata.get(events.REVIEW_ID) if latest else None
@@ -167,6 +173,8 @@ class Reconciler:
         return False
 
     def _set_check(self, item: Item, name: Check, verdict: Verdict) -> None:
+        if item.key in self._running:
+            return
         fields, latest = events.check_fields(item, name, verdict), self._latest(item, name)
         if latest is None or (latest.passed, latest.description) != (
             verdict.passed,

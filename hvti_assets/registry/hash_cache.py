@@ -1,6 +1,7 @@
-"""Remember the checksums of working files, outside the study, for loads and sensors."""
+"""Remember the checksums of files, outside the study, for loads and sensors."""
 
 import hashlib
+import math
 import os
 import time
 from contextlib import suppress
@@ -10,8 +11,13 @@ import platformdirs
 
 from hvti_assets.sources.fingerprint import Stamp, sha256, stamp
 
-# Some drives keep times in steps of 2 seconds, so a younger file can change and keep its stamp.
-_TRUSTED_AFTER_NS = 2_000_000_000
+_SECOND = 1_000_000_000
+
+
+def _is_trusted(then: Stamp, hashed_at_ns: int) -> bool:
+    """A file can change and keep its stamp within one step of its drive's clock."""
+    step = _SECOND // 20 if then.ctime_ns % _SECOND else 2 * _SECOND
+    return hashed_at_ns - then.ctime_ns > step
 
 
 def _slot(path: Path) -> Path:
@@ -19,16 +25,17 @@ def _slot(path: Path) -> Path:
     return Path(folder, "hashes", hashlib.sha256(os.fsencode(path)).hexdigest())
 
 
-def remembered(path: Path, now: Stamp) -> str | None:
+def remembered(path: Path, now: Stamp, max_seconds: float = math.inf) -> str | None:
     with suppress(OSError, ValueError):
         then, checksum = _slot(path).read_text("ascii").split()
-        if then == str(now) and len(checksum) == 64:
+        recent = time.time() - _slot(path).stat().st_mtime < max_seconds
+        if then == str(now) and len(checksum) == 64 and recent:
             return checksum
     return None
 
 
 def remember(path: Path, then: Stamp, checksum: str, hashed_at_ns: int) -> None:
-    if hashed_at_ns - then.ctime_ns > _TRUSTED_AFTER_NS and stamp(path) == then:
+    if _is_trusted(then, hashed_at_ns) and stamp(path) == then:
         with suppress(OSError):
             _slot(path).parent.mkdir(parents=True, exist_ok=True)
             _slot(path).write_text(f"{then} {checksum}", "ascii")

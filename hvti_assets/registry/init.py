@@ -45,10 +45,11 @@ IGNORED = (
     f"{MANIFEST_NAME}.lock",
     ".hvti-*",
 )
+_EXACT = ("*.schema.csv -text", "*.set.yml -text")
 
 
 def init_study(root: Path) -> None:
-    """Write `_study.yml` and `.gitignore`. No data file is moved."""
+    """Write `_study.yml`, `.gitignore` and `.gitattributes`. No data file is moved."""
     with file_errors(f"start a study in {root}"):
         if (root / CONFIG_NAME).exists():
             raise HvtiError(
@@ -61,7 +62,10 @@ def init_study(root: Path) -> None:
             config["built"] = main.name
         if loose and not files:
             config["pipeline"] = {"datasets_folder": "."}
-        _extend_gitignore(root / ".gitignore")
+        _append(root / ".gitignore", "# Patient data stays out of git.", *IGNORED)
+        _append(
+            root / ".gitattributes", "# Changing line ends would break their checksums.", *_EXACT
+        )
         (root / CONFIG_NAME).write_bytes(dump_yaml(config) + _HINTS.encode())
 
 
@@ -69,8 +73,7 @@ def _sas_files(folder: Path) -> list[Path]:
     return [path for path in map(Path, entries(folder)) if path.suffix.lower() in SAS_SUFFIXES]
 
 
-def _extend_gitignore(path: Path) -> None:
-    present = path.read_bytes() if path.exists() else b""
-    lines = ["# Patient data stays out of git. The manifest and schema files go in.", *IGNORED]
+def _append(path: Path, *lines: str) -> None:
+    gap = [""] * path.exists()
     with path.open("ab") as file:
-        file.write(b"\n" * bool(present) + "\n".join([*lines, ""]).encode())
+        file.write("\n".join([*gap, *lines, ""]).encode())

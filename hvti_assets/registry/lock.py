@@ -1,5 +1,6 @@
 """Exclusive locks that end with their holder: POSIX record locks, the kind that R takes."""
 
+import os
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
@@ -42,6 +43,9 @@ class FileLock:
                 if self._lock.lockfile:
                     self._lock.lockfile.close()
                 self._turn.release()
+
+    def keep_across_exec(self) -> None:
+        os.set_inheritable(self._lock.lockfile.fileno(), True)
 
     def release(self) -> None:
         try:

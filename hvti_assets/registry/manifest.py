@@ -240,6 +240,7 @@ class Manifest:
             files.add(entry.file)
             if entry.is_versioned:
                 _check_versions([item], entry.file)
+                _require({"extract_date", "n_rows"} <= item.keys(), f"{entry.file} is incomplete")
             elif entry.is_set or entry.is_promoted:
                 _require("sha256" in entry.facts, f"{entry.file} has no sha256")
             _check_versions(entry.facts.get("history", []), f"the history of {entry.file}")

@@ -1,18 +1,26 @@
 """Open a registered file wherever it lies, even while a writer is moving it."""
 
 import hashlib
+import os
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
+from pathlib import Path
 from typing import TypeVar
 
 from hvti_assets.errors import IntegrityError
+from hvti_assets.registry.hash_cache import remember, remembered
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME, Layout
 from hvti_assets.registry.manifest import TELL
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sources.fingerprint import Stamp
 
 T = TypeVar("T")
+
+# A failing disk can change bytes and leave the stamp, so a version's hash is not trusted for long.
+_TRUSTED_SECONDS = 3600
 
 
 def open_stored(layout: Layout, name: str, checksum: str | None) -> BufferedReader:
@@ -31,25 +39,35 @@ def open_stored(layout: Layout, name: str, checksum: str | None) -> BufferedRead
     )
 
 
-def require_checksum(file: BufferedReader, found: str, checksum: str) -> None:
-    if found != checksum:
-        raise IntegrityError(
-            f"{file.name} has changed since it was registered: it no longer matches its "
-            f"checksum. Restore it from a backup, {TELL}."
-        )
+def open_checked(
+    layout: Layout, name: str, checksum: str | None, trust_recent: bool = False
+) -> BufferedReader:
+    """Open a file and check it, so that the bytes checked are those that will be read.
 
-
-def open_checked(layout: Layout, name: str, checksum: str | None) -> BufferedReader:
-    """Open a file and check it, so that the bytes checked are those that will be read."""
+    With `trust_recent`, a hash from the last hour serves while the file's stamp is the same.
+    """
     file = open_stored(layout, name, checksum)
     try:
-        if checksum:
-            require_checksum(file, hashlib.file_digest(file, "sha256").hexdigest(), checksum)
-            file.seek(0)
+        if checksum and _checksum(file, trust_recent) != checksum:
+            raise IntegrityError(
+                f"{file.name} has changed since it was registered: it no longer matches its "
+                f"checksum. Restore it from a backup, {TELL}."
+            )
     except BaseException:
         file.close()
         raise
     return file
+
+
+def _checksum(file: BufferedReader, trust_recent: bool) -> str:
+    path, started, now = Path(file.name), time.time_ns(), Stamp.of(os.fstat(file.fileno()))
+    found = remembered(path, now, _TRUSTED_SECONDS) if trust_recent else None
+    if found is None:
+        found = hashlib.file_digest(file, "sha256").hexdigest()
+        file.seek(0)
+        if path.suffix == ".parquet":
+            remember(path, now, found, started)
+    return found
 
 
 def despite_writers(study: StudyFolder, read: Callable[[StudyFolder], T]) -> T:

@@ -75,19 +75,20 @@ def manifest_bytes(layout: Layout) -> bytes | None:
 
 def read_manifest(layout: Layout) -> Manifest:
     data = manifest_bytes(layout)
-    if data is None and (orphan := _orphan(layout)):
+    if data is None and (orphans := unrecorded_files(layout, set())):
         data = manifest_bytes(layout)  # A first registration may just have finished.
         if data is None:
             raise IntegrityError(
                 f"{layout.manifest} is missing, but the study holds registered files such as "
-                f"{orphan.name}. Starting a new manifest would lose their record. Restore it from "
+                f"{orphans[0].name}. Starting a new manifest would lose their record. Restore it "
+                "from "
                 f"a backup or from git, {TELL}."
             )
     return Manifest(layout.manifest, data)
 
 
-def _orphan(layout: Layout) -> Path | None:
-    """Find a registered file that no unfinished first registration accounts for."""
+def unrecorded_files(layout: Layout, recorded: set[str]) -> list[Path]:
+    """Find files that look registered, and that neither a record nor a writer accounts for."""
     found = [Path(entry) for folder in (layout.folder, layout.archive) for entry in entries(folder)]
     registered = [
         path
@@ -104,4 +105,8 @@ def _orphan(layout: Layout) -> Path | None:
     planned = {
         layout.folder / name for j in journals(layout) if not j.committed for name in j.created
     }
-    return next((path for path in registered if path not in planned and path.exists()), None)
+    return [
+        path
+        for path in registered
+        if path.name not in recorded and path not in planned and path.exists()
+    ]

@@ -95,7 +95,7 @@ def dump_yaml(document: object) -> bytes:
 
 def read_limited(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(min(MAX_BYTES, path.stat().st_size)) + file.read(1)
+        return file.read(MAX_BYTES + 1)
 
 
 def parse_yaml(data: bytes, keep_spelling: bool = False) -> Any:

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 from datetime import date, time
+from time import sleep
 
 import pandas as pd
 import pytest
@@ -111,7 +112,8 @@ def test_loading_imports_no_dagster_and_writes_nothing(study):
 
 def test_a_load_remembers_the_working_files_hash_until_it_changes(study, monkeypatch):
     hashed, sha256 = [], hash_cache.sha256
-    monkeypatch.setattr(hash_cache, "_TRUSTED_AFTER_NS", -(10**9))
+    os.utime(study.root / "datasets/built.sas7bdat")
+    sleep(0.1)  # A file that was only just written is never remembered.
     monkeypatch.setattr(hash_cache, "sha256", lambda path: hashed.append(path) or sha256(path))
     study.load()
     study.load()

@@ -9,6 +9,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
 from hvti_assets.orchestration.attempts import MAX_ATTEMPTS
+from hvti_assets.orchestration.orphans import fail_orphaned_runs
 from tests.support.converting import edit
 from tests.support.studies import configure, contents, make_study, patients, rebuild, write_sas
 
@@ -147,3 +148,35 @@ def test_a_rebuilt_master_waits_and_its_child_stays_fresh(tmp_path, deploy):
     dagster.tick()
     assert dagster.statuses() == {parent: "FRESH", child: "FRESH"}
     assert not dagster.check(parent, "keys_unique").passed
+
+
+@pytest.mark.parametrize("ending", ["crash", "cancel"])
+def test_a_run_lost_in_a_crash_is_retried_and_one_stopped_by_hand_is_not(start, ending):
+    root, dagster = start(register="auto")
+    rebuild(root)
+    instance = dagster.instance
+    context = dg.build_sensor_context(instance=instance, definitions=dagster.defs)
+    (request,) = dagster.defs.sensors[0].evaluate_tick(context).run_requests
+    run = instance.add_run(
+        dg.DagsterRun("job", tags=request.tags, status=dg.DagsterRunStatus.STARTED)
+    )
+    assert "a run is under way" in dagster.tick().skip_message
+    if ending == "crash":
+        fail_orphaned_runs(instance.root_directory)
+    else:
+        instance.report_run_canceled(run)
+    dagster.tick()
+    assert versions(root) == (2 if ending == "crash" else 1)
+
+
+def test_a_typo_in_a_set_shows_as_stale_and_keeps_its_history(start):
+    root, dagster = start()
+    configure(root, analysis_sets={"adults": {"idd": "pid"}})
+    dagster.reload()
+    dagster.tick()
+    assert dagster.statuses()[SET] == "STALE" and not dagster.check(SET, "readable").passed
+
+
+def test_a_folder_with_no_studies_yet_loads_and_ticks(tmp_path, deploy):
+    (tmp_path / "studies").mkdir()
+    assert deploy().tick().skip_message == "Nothing has changed."

@@ -93,7 +93,7 @@ def test_a_table_keeps_its_versions_when_it_leaves_or_changes_format(inbox):
     (inbox / "DM.tsv").write_text("id\tage\n1\tfifty\n")
     study = hvti.open_study(inbox)
     assert study.review("dm").alarms == ["1 column retyped: age (number to text)."]
-    assert sync(inbox) == {"DM.tsv": ("changed", "success")}
+    assert "DM.tsv: Alarming: 1 column retyped" in command("sync", "--study", inbox).stdout
     assert [version.file for version in study.history("dm")] == ["DM.tsv", "dm.csv"]
 
 
@@ -159,10 +159,11 @@ def test_each_registration_is_one_commit_without_data(tmp_path, git):
         "study/manifest.yaml",
     ]
     assert git("status", "--porcelain").splitlines() == [
+        "A  study/.gitattributes",
         "A  study/.gitignore",
         "A  study/_study.yml",
     ]
-    assert "Git: not clean (2 uncommitted changes), with no upstream" in str(study.status())
+    assert "Git: not clean (3 uncommitted changes), with no upstream" in str(study.status())
 
     git("commit", "--quiet", "-m", "Declare the study")
     git("init", "--quiet", "--bare", tmp_path / "remote")

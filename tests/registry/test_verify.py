@@ -109,6 +109,7 @@ def test_a_dropped_version_and_an_edited_count_fail(study):
     (study.root / "manifest.yaml").write_text(yaml.safe_dump(document))
     messages = " ".join(row.message for row in failures(study))
     assert "no longer records built_20261013.parquet" in messages and "records 26" in messages
+    assert "not checked: built_20261013.parquet." in str(study.verify())
 
 
 def test_a_deep_check_finds_a_version_that_was_wrong_from_the_start(study):

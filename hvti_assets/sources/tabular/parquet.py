@@ -34,7 +34,10 @@ class ParquetTable(SourceTable):
     def _open(self) -> Iterator[pq.ParquetFile]:
         with self.path.open("rb") as file:
             try:
-                yield pq.ParquetFile(file, page_checksum_verification=True, buffer_size=1 << 16)
+                # Pre-buffering would hold the whole file in memory.
+                yield pq.ParquetFile(
+                    file, page_checksum_verification=True, buffer_size=1 << 16, pre_buffer=False
+                )
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if getattr(error, "errno", None):
                     raise
