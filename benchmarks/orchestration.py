@@ -29,9 +29,11 @@ def write_studies(folder: str) -> None:
 
     import hvti_assets as hvti
 
-    first = Path(folder, "study0")
+    first, keys = Path(folder, "study0"), {f"d{n}": {"key": "x0"} for n in range(DATASETS)}
     (first / "datasets").mkdir(parents=True)
-    (first / "_study.yml").write_text("study: Benchmark\npipeline: {settle_seconds: 0}\n")
+    (first / "_study.yml").write_text(
+        f"study: Benchmark\npipeline: {{settle_seconds: 0, datasets: {keys}}}\n"
+    )
     frame = pd.DataFrame({f"x{n}": [1.0, 2.0] for n in range(COLUMNS)})
     for number in range(DATASETS):
         pyreadstat.write_sas7bdat(frame, first / f"datasets/d{number}.sas7bdat", is_64bit=False)

@@ -7,7 +7,7 @@ import dagster as dg
 
 from hvti_assets.orchestration.item import CHECKS, Item, WorkingFile
 from hvti_assets.orchestration.naming import group_name, identifier
-from hvti_assets.orchestration.steps import Step, VersionConfig
+from hvti_assets.orchestration.steps import CONFIG, Step
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.tables import markdown
 
@@ -49,9 +49,10 @@ def asset_for(item: Item, io_manager_key: str) -> dg.AssetsDefinition:
             dg.AssetCheckSpec(name, asset=item.key, description=CHECKS[name])
             for name in item.checks
         ],
+        config_schema=CONFIG,
         can_subset=True,
     )
-    def step(context: dg.AssetExecutionContext, config: VersionConfig) -> Iterator[Any]:
-        yield from Step(context, item).run(config)
+    def step(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        yield from Step(context, item).run()
 
     return step

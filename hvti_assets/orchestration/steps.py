@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from functools import partial
 
 import dagster as dg
-from pydantic import Field
 
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.orchestration import events
@@ -22,15 +21,15 @@ UNATTENDED = "hvti/work"
 _LOG_EVERY_SECONDS = 10
 
 
-class VersionConfig(dg.Config):
-    extract_date: str | None = Field(
-        default=None,
-        description=(
-            "A dataset's version date, as YYYY-MM-DD. Default: the day that its file was last "
-            "modified."
-        ),
-    )
-    message: str | None = Field(default=None, description="Why, for the history.")
+# A dg.Config class would be turned into this anew for each of thousands of assets.
+CONFIG = {
+    "extract_date": dg.Field(
+        str,
+        is_required=False,
+        description="A dataset's version date, as YYYY-MM-DD. Default: the day of its file.",
+    ),
+    "message": dg.Field(str, is_required=False, description="Why, for the history."),
+}
 
 
 @contextmanager
@@ -64,20 +63,18 @@ class Step:
         """The working file's stamp, if this step has just shown it to be the registered one."""
         self._held: Verdict | None = None
 
-    def run(
-        self, config: VersionConfig
-    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    def run(self) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         with as_failure():
             self.item = self.item.reread()
             self._before = stamp(self.item.source.path) if self.item.source else None
             if self.item.key in self.context.selected_asset_keys:
-                yield from self._make(config)
+                yield from self._make()
             selected = {key.name for key in self.context.selected_asset_check_keys}
             for name in self.item.checks:
                 if name in selected:
                     yield self._check(name)
 
-    def _make(self, config: VersionConfig) -> Iterator[dg.MaterializeResult[None]]:
+    def _make(self) -> Iterator[dg.MaterializeResult[None]]:
         from hvti_assets.analysis.choice import parse_date
         from hvti_assets.registry.register import Request
 
@@ -85,10 +82,14 @@ class Step:
         unattended = UNATTENDED in context.run.tags
         if unattended and not (item.source and item.source.policy == "auto"):
             return  # The study went back to `review` while this run was queued.
-        day = parse_date(config.extract_date, "extract_date") if config.extract_date else None
+        config = context.op_execution_context.op_config
+        day = (
+            parse_date(config["extract_date"], "extract_date") if "extract_date" in config else None
+        )
         try:
             lines = item.make(
-                Request(day, Audit(config.message, context.run.run_id), self.progress), unattended
+                Request(day, Audit(config.get("message"), context.run.run_id), self.progress),
+                unattended,
             )
         except Held as held:
             self._held = held.verdict

@@ -64,6 +64,11 @@ class Block(BaseModel):
         for key in map(str, block):
             if key not in known and (not cls.keeps_other_keys or _is_typo(key, absent)):
                 advice = nearest(key, known) or f" The keys here are {', '.join(known)}."
+                if block.get(key, "") is None and not _is_typo(key, known):
+                    # It is the rest of some text, perhaps of a rule that lists identifiers.
+                    raise ValueError(
+                        "has a key with no value. Inside { }, text with a comma needs quotes"
+                    )
                 raise ValueError(f"has the unknown key '{key}'.{advice}")
         return {key: value for key, value in block.items() if value not in (None, [])}
 

@@ -12,7 +12,7 @@ from hvti_assets.progress import Progress, quiet
 from hvti_assets.sources.fingerprint import Stamp, sha256, stamp
 from hvti_assets.sources.formats import open_table
 from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.parquet_file import CheckedWriter
+from hvti_assets.sources.parquet_file import GROUP_BYTES, CheckedWriter
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, SourceTable, StartOver, refusal
 
 
@@ -48,7 +48,8 @@ def convert(
             hashing = thread.submit(lambda: known[1] if known else sha256(source))
             table = open_table(source, options)
             source_sha256 = hashing.result()
-            writer = _write(table, parquet, special, progress)
+            group_bytes = 0 if options.chunk_rows else GROUP_BYTES
+            writer = _write(table, parquet, special, progress, group_bytes)
         except Exception:
             require_unchanged(source, before)
             raise
@@ -79,12 +80,14 @@ def require_unchanged(source: Path, before: Stamp | None) -> None:
         ) from None
 
 
-def _write(table: SourceTable, parquet: Path, special: Path, progress: Progress) -> CheckedWriter:
+def _write(
+    table: SourceTable, parquet: Path, special: Path, progress: Progress, group_bytes: int
+) -> CheckedWriter:
     while True:
         special.unlink(missing_ok=True)
         try:
             with ExitStack() as stack:
-                writer = stack.enter_context(CheckedWriter(parquet, table.columns))
+                writer = stack.enter_context(CheckedWriter(parquet, table.columns, group_bytes))
                 report = stack.enter_context(progress(table.path.name, table.n_rows))
                 codes = None
                 for chunk in table.chunks():

@@ -14,15 +14,25 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.sources.r_metadata import schema_for
 from hvti_assets.sources.table import CHUNK_BYTES, Column
 
+GROUP_BYTES = 48 << 20
+"""The least that a row group holds. Its writer and its readers keep a record of every column of
+every group in memory, so a master needs large groups."""
+
 _SAMPLE_ROWS = 1024
 
 
 class CheckedWriter:
-    """Encodes each chunk as one row group on a second thread, while the next is being read."""
+    """Encodes each row group on a second thread, while the chunks of the next are being read."""
 
-    def __init__(self, path: Path, columns: Sequence[Column]) -> None:
+    def __init__(
+        self, path: Path, columns: Sequence[Column], group_bytes: int = GROUP_BYTES
+    ) -> None:
         self.path, self.schema, self.n_rows = path, schema_for(columns), 0
-        self._digests: list[tuple[int, int]] = []
+        self._group_bytes = group_bytes
+        self._waiting: list[pa.RecordBatch] = []
+        self._waiting_bytes = 0
+        self._digests: list[list[tuple[int, int]]] = [[]]
+        """For each row group, the digests of its chunks."""
         self._writer: pq.ParquetWriter | None = None
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
@@ -33,47 +43,72 @@ class CheckedWriter:
     def write(self, arrays: Sequence[pa.Array]) -> None:
         batch = pa.record_batch(list(arrays), schema=self.schema)
         if batch.num_rows:
-            self._digests.append(_digest(batch.columns))
+            self._digests[-1].append(_digest(batch.columns))
+            self._waiting.append(batch)
+            self._waiting_bytes += batch.nbytes + batch.num_rows * 8
             self.n_rows += batch.num_rows
-            if self._writing:
-                self._writing.result()
-            self._writing = self._thread.submit(
-                self._open(batch).write_batch, batch, batch.num_rows
-            )
+            if self._waiting_bytes >= self._group_bytes:
+                self._write_group()
+
+    def _write_group(self) -> None:
+        if self._writing:
+            self._writing.result()
+        if self._waiting:
+            group, writer = pa.Table.from_batches(self._waiting), self._open(self._waiting[0])
+            self._writing = self._thread.submit(writer.write_table, group, len(group))
+            self._waiting, self._waiting_bytes = [], 0
+            self._digests.append([])
 
     def _open(self, first: pa.RecordBatch | None) -> pq.ParquetWriter:
         if self._writer is None:
             repeating = [] if first is None else _repeating(first.slice(0, _SAMPLE_ROWS))
             self._writer = pq.ParquetWriter(
-                self.path, self.schema, use_dictionary=repeating, write_statistics=False
+                self.path,
+                self.schema,
+                use_dictionary=repeating,
+                write_statistics=False,
+                data_page_version="1.0",  # Older readers, R's among them, know it best.
             )
         return self._writer
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        self._thread.shutdown()
         try:
-            if self._writing and not error:
-                self._writing.result()
+            if not error:
+                self._write_group()
+                self._write_group()  # With nothing waiting, this only waits for the last one.
         finally:
+            self._thread.shutdown()
             if self._writer or not error:
                 self._open(None).close()
             self._writer = self._writing = None
 
     def check(self) -> None:
-        """Read the closed file back, and compare each row group with the chunk it came from."""
-        with pq.ParquetFile(self.path) as file, ThreadPoolExecutor(1) as thread:
-            found, groups = [], file.num_row_groups if file.metadata.num_rows else 0
-            reading = thread.submit(file.read_row_group, 0) if groups else None
-            for index in range(1, groups + 1):
-                assert reading is not None
-                group = reading.result().cast(self.schema)
-                reading = thread.submit(file.read_row_group, index) if index < groups else None
-                found.append(_digest([_whole(column) for column in group.columns]))
-            if found != self._digests or file.schema_arrow.names != self.schema.names:
-                raise HvtiError(
-                    "The parquet file did not read back as it was written, so nothing was "
-                    "recorded. Check the disk, then try again."
-                )
+        """Read the closed file back, and compare its rows with the chunks that they came from."""
+        groups = self._digests[:-1]
+        pa.default_memory_pool().release_unused()
+        with pq.ParquetFile(self.path) as file:
+            sound = (file.metadata.num_rows, file.schema_arrow.names) == (
+                self.n_rows,
+                self.schema.names,
+            )
+            sound = sound and all(
+                self._matches(file.read_row_group(index), digests)
+                for index, digests in enumerate(groups)
+            )
+        if not sound:
+            raise HvtiError(
+                "The parquet file did not read back as it was written, so nothing was "
+                "recorded. Check the disk, then try again."
+            )
+
+    def _matches(self, group: pa.Table, digests: list[tuple[int, int]]) -> bool:
+        columns = [_whole(column) for column in group.cast(self.schema).columns]
+        start = 0
+        for rows, crc in digests:
+            if _digest([column.slice(start, rows) for column in columns]) != (rows, crc):
+                return False
+            start += rows
+        return start == len(group)
 
 
 def read_batches(

@@ -39,6 +39,10 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         ),
         ("study: s\nanalysis_sets: {a: {exclude: [{when: ! is.na(x)}]}}", "needs quotes"),
         ("study: s\nanalysis_sets: {a: {exclude: [{when: !is.na(x) }]}}", "needs quotes"),
+        (
+            "study: s\nanalysis_sets: {a: {id: pid, vars: pid, exclude: [{when: x %in% c(1, 2)}]}}",
+            "comma needs quotes",
+        ),
         ("study: s\nstudy: t", "line 2: the key study is given twice"),
         ("- study", "must be a mapping"),
         pytest.param(BOMB, "holds over", id="aliases"),

@@ -187,11 +187,11 @@ def test_a_source_that_changes_while_it_is_read_is_refused(tmp_path):
 
 
 def test_a_parquet_that_reads_back_wrong_is_not_recorded(tmp_path, monkeypatch):
-    write = pq.ParquetWriter.write_batch
+    write = pq.ParquetWriter.write_table
     monkeypatch.setattr(
         parquet_file.pq.ParquetWriter,
-        "write_batch",
-        lambda self, batch, n: write(self, batch[::-1], n),
+        "write_table",
+        lambda self, group, n: write(self, group[::-1], n),
     )
     with pytest.raises(hvti.HvtiError, match="did not read back"):
         hvti.open_study(make_study(tmp_path)).register("built")

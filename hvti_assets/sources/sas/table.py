@@ -19,7 +19,6 @@ from hvti_assets.sources.sas.temporal import TYPES, to_arrow
 from hvti_assets.sources.sas.text import Decoder
 from hvti_assets.sources.sas.transport import TransportFile
 from hvti_assets.sources.table import (
-    CHUNK_BYTES,
     SPECIAL_SCHEMA,
     Chunk,
     Column,
@@ -28,6 +27,8 @@ from hvti_assets.sources.table import (
 )
 
 _CHECKED_ROWS = 64
+# Larger chunks cost memory at once; smaller ones cost it as the parquet's footer grows.
+_CHUNK_BYTES = 96 << 20
 _MAX_CHUNK_ROWS = 1 << 20
 _LABEL_WIDTHS = (40, 256)
 _WIDER = {
@@ -58,7 +59,7 @@ class SasTable(SourceTable):
             for column in self.columns
         ]
         row_bytes = sum(v.width + 4 if v.is_text else 8 for v in variables)
-        fitting = min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // row_bytes))
+        fitting = min(_MAX_CHUNK_ROWS, max(1, _CHUNK_BYTES // row_bytes))
         # Arrow's 32-bit offsets hold 2 GB of text in a column, and decoding can triple it.
         most = (1 << 29) // max((v.width for v in variables), default=1)
         self._chunk_rows = min(options.chunk_rows or fitting, most)
