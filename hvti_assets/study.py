@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hvti_assets.analysis import overview
+from hvti_assets.analysis.alarms import alarm_notes
 from hvti_assets.analysis.choice import Choice, Selector, choose, parse_date
 from hvti_assets.analysis.loading import Loaded, read_choice, read_columns
 from hvti_assets.analysis.pin import Pin
@@ -132,26 +133,28 @@ class Study:
 
     def register(
         self,
-        name: str | None = None,
+        name: str | Sequence[str] | None = None,
         *,
         extract_date: str | date | None = None,
         message: str | None = None,
     ) -> Any:
-        """Register a dataset and return its record, or register all and return a list.
+        """Register a dataset and return its record, or register several or all and return a list.
 
-        With no name, a file that is refused stops no other, and is raised at the end.
+        Among several, a file that is refused stops no other, and is raised at the end.
         """
         day = None if extract_date is None else parse_date(extract_date, "extract_date")
-        study, request = read_study(self.root), Request(day, Audit(message), bar)
-        if name is None:
-            return _records(list(register_each(study, [], request)))
+        study, request = read_study(self.root), Request(day, Audit(message), bar, alarm_notes)
+        for doubt in study.doubts():
+            warn(doubt)
+        if not isinstance(name, str):
+            return _records(list(register_each(study, name or [], request)))
         return _records([register(study, name, request)])[0]
 
-    def cut(self, name: str | None = None, *, message: str | None = None) -> Any:
-        """Cut an analysis set and return its record, or cut all and return a list."""
+    def cut(self, name: str | Sequence[str] | None = None, *, message: str | None = None) -> Any:
+        """Cut an analysis set and return its record, or cut several or all and return a list."""
         study = read_study(self.root)
-        if name is None:
-            return _records(list(cut_each(study, [], Audit(message))))
+        if not isinstance(name, str):
+            return _records(list(cut_each(study, name or [], Audit(message))))
         return _records([cut_set(study, name, Audit(message))])[0]
 
     def status(self) -> Records:
@@ -183,7 +186,9 @@ class Study:
 
     def provenance(self) -> Provenance:
         """Return the record of everything loaded through this object."""
-        return Provenance(self.name, self._loads, self._upstream)
+        return Provenance(
+            self.name, self._loads, self._upstream, self._pin.path if self._pin else None
+        )
 
     def attach(self, upstream: PathLike) -> None:
         """Add an earlier job's saved provenance record to this run's, as its upstream."""

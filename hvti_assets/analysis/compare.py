@@ -10,11 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.analysis.alarms import column_alarm, shape_alarms
 from hvti_assets.analysis.choice import Selector, look_up
 from hvti_assets.analysis.opened import Opened, convert_outside, open_converted, open_version
 from hvti_assets.analysis.review import Change, Review
 from hvti_assets.analysis.row_changes import Matching, Pair
-from hvti_assets.errors import HvtiError, count, file_errors
+from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.progress import Progress
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
@@ -141,6 +142,7 @@ def _compare(
         return review
     if problem := key_problem(new.file, key):
         review.alarms.append(problem)
+        review.key_fault = True
     if old is None:
         return review
     _compare_columns(review, old, new)
@@ -157,11 +159,7 @@ def _compare(
     else:
         changes = _matching(old, new, key).changes()
         review.rows_added, review.rows_removed, review.rows_changed, review.cells_changed = changes
-    lost = max(old.n_rows - new.n_rows, review.rows_removed or 0)
-    if lost and lost * 10 >= old.n_rows:
-        review.alarms.append(
-            f"{lost:,} of {count(old.n_rows, 'row')} lost ({lost / old.n_rows:.0%})."
-        )
+    review.alarms += shape_alarms(old, new, review.rows_removed or 0)
     if old.sha256 == new.sha256 and not review.special_missing_changes:
         review.notes.append("The two tables are identical.")
     return review
@@ -209,14 +207,7 @@ def _compare_columns(review: Review, old: Opened, new: Opened) -> None:
         for pair in shared.values()
         if 0 < after[pair.new.name] == new.n_rows and before[pair.old.name] < old.n_rows
     ]
-    retyped = [f"{c['column']} ({c['old']} to {c['new']})" for c in review.type_changes]
-    for names, what in (
-        (review.cols_dropped, "dropped"),
-        (retyped, "retyped"),
-        (emptied, "gone wholly missing"),
-    ):
-        if names:
-            review.alarms.append(f"{count(len(names), 'column')} {what}: {', '.join(names)}.")
+    review.alarms += column_alarm(emptied, "gone wholly missing")
 
 
 def _missing_counts(table: Opened) -> Counter[str]:

@@ -12,7 +12,7 @@ from hvti_assets.registry.layout import MANIFEST_NAME, companion
 from hvti_assets.registry.manifest import SIDECAR, Mapping, given
 from hvti_assets.registry.sidecar import read_sidecar
 from hvti_assets.registry.state import dataset_state, outdated_parents
-from hvti_assets.registry.stored import despite_writers
+from hvti_assets.registry.stored import absence_notice, despite_writers
 from hvti_assets.registry.study_folder import StudyFolder, read_study, unrecorded_files
 from hvti_assets.registry.verify import (
     Finding,
@@ -49,8 +49,13 @@ def status(study: StudyFolder) -> Records:
     rows = [dataset_row(study, dataset) for dataset in study.datasets.values()]
     rows += [_set_row(study, name) for name in study.config.analysis_sets]
     footer = [] if rows else [f"No datasets yet. Put SAS files in {study.layout.folder}."]
+    blocked = {name for name, d in study.datasets.items() if d.problem or d.skipped}
     for step, advice in _NEXT_STEPS.items():
-        if names := [row["name"] for row in rows if (row["kind"], row["state"]) == step]:
+        if names := [
+            row["name"]
+            for row in rows
+            if (row["kind"], row["state"]) == step and row["name"] not in blocked
+        ]:
             footer.append(advice.format(" ".join(names)))
     footer += study.doubts()
     if study.config.pipeline.git:
@@ -69,6 +74,8 @@ def dataset_row(study: StudyFolder, dataset: Dataset) -> Mapping:
     try:
         with file_errors(f"read {dataset.source.name}"):
             state = dataset_state(dataset)
+            if dataset.current:
+                note = absence_notice(study.layout, dataset.current) or note
     except HvtiError as error:
         state, note = "missing", str(error)
     version = dataset.current.parquet if dataset.current else None
@@ -83,7 +90,8 @@ def _set_row(study: StudyFolder, name: str) -> Mapping:
         if not cuts:
             return {"state": "new", "version": None}
         stale = stale_notice(analysis_set, read_sidecar(study.layout, cuts[0]))
-        return {"state": "stale" if stale else "current", "version": cuts[0].parquet}
+        note = given({"note": absence_notice(study.layout, cuts[0])})
+        return {"state": "stale" if stale else "current", "version": cuts[0].parquet, **note}
 
     try:
         with file_errors(f"read the analysis set {name}"):

@@ -1,5 +1,6 @@
 """Hold every load to what a saved provenance record read."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from hvti_assets.analysis.choice import Choice, Named, Selector, look_up
@@ -10,11 +11,12 @@ from hvti_assets.registry.config import canonical
 from hvti_assets.registry.manifest import TELL, Mapping, Version
 from hvti_assets.registry.state import dataset_state, registered_source
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sets.state import cuts_of
 
 
 class Pin:
     def __init__(self, path: Path) -> None:
-        self._file = path.name
+        self.path, self._file = path.absolute(), path.name
         self._items: list[Mapping] = read_record(path)["data"]
 
     def choose(self, study: StudyFolder, name: str, selector: Selector, final: bool) -> Choice:
@@ -27,7 +29,7 @@ class Pin:
             raise HvtiError(
                 f"This study is pinned to {self._file}, which did not read '{name}'.{advice}"
             )
-        named = look_up(study, name)
+        named = _holder(study, name, items)
         item = self._item(named, items, selector)
         version = _recorded(named, item)
         if version is None:
@@ -41,15 +43,13 @@ class Pin:
             if item.get("state") == "working" or item.get("working"):
                 raise HvtiError(
                     f"{self._file} read a working file of {named.name} that has not been "
-                    "registered, so "
-                    "that data was not kept. If the file is unchanged, run `hvti register "
-                    f"{named.name}`."
+                    "registered, so that data was not kept. If the file is unchanged, run `hvti "
+                    f"register {named.name}`."
                 )
             raise IntegrityError(
                 f"{self._file} read a version of {named.name} (SHA-256 {item['sha256'][:12]}) "
-                "that this "
-                "study does not record. Check that it is the right study; if so, restore its "
-                f"manifest, {TELL}."
+                "that this study does not record. Check that it is the right study; if so, "
+                f"restore its manifest, {TELL}."
             )
         if item.get("state") != "stale":
             return Choice(named, version, "pinned")
@@ -81,6 +81,16 @@ class Pin:
                 f"{choices}."
             )
         return next(iter(found.values()))
+
+
+def _holder(study: StudyFolder, name: str, items: list[Mapping]) -> Named:
+    """Find what now holds the recorded data: its dataset may have been renamed since."""
+    names = [canonical(name)] * (canonical(name) in study.datasets or bool(cuts_of(study, name)))
+    for candidate in (*names, *study.datasets):
+        named = look_up(study, candidate)
+        if any(_recorded(named, item) for item in items):
+            return replace(named, name=canonical(name))
+    return look_up(study, name)
 
 
 def _recorded(named: Named, item: Mapping) -> Version | None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hvti_assets.analysis.choice import Choice, Selector
-from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.errors import HvtiError, file_errors, warn
 from hvti_assets.records import Records
 from hvti_assets.registry.audit import now, tool_version
 from hvti_assets.registry.manifest import Mapping
@@ -56,9 +56,11 @@ def describe_load(choice: Choice, selector: Selector, n_rows: int, checksum: str
 class Provenance(Records):
     """One record per distinct load, with the saved records of any upstream jobs."""
 
-    def __init__(self, study: str, loads: Iterable[Mapping], upstream: Iterable[Mapping]) -> None:
+    def __init__(
+        self, study: str, loads: Iterable[Mapping], upstream: Iterable[Mapping], pin: Path | None
+    ) -> None:
         super().__init__(loads)
-        self.study, self.upstream = study, list(upstream)
+        self.study, self.upstream, self._pin = study, list(upstream), pin
 
     def banner(self) -> str:
         """Say in one line which data this run used."""
@@ -87,10 +89,36 @@ class Provenance(Records):
         }
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+        """Write the record as JSON. It replaces only another record, and never the study's pin."""
+        file = Path(path).expanduser()
         with file_errors("save the provenance record"):
-            Path(path).write_text(text, encoding="utf-8")
-        return Path(path)
+            if file.exists() and file.stat().st_size and self._must_keep(file):
+                return file
+            file.write_text(
+                json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", "utf-8"
+            )
+        return file
+
+    def _must_keep(self, file: Path) -> bool:
+        try:
+            earlier = {item["sha256"] for item in read_record(file)["data"]}
+        except HvtiError:
+            raise HvtiError(
+                f"{file} exists and is not a provenance record. Give another name."
+            ) from None
+        lost = earlier - {item["sha256"] for item in self}
+        is_pin = self._pin is not None and self._pin.exists() and file.samefile(self._pin)
+        if lost and is_pin:
+            raise HvtiError(
+                f"{file} is this study's pin, and names data that this run did not load. Give "
+                "another name."
+            )
+        if lost:
+            warn(
+                f"{file} recorded other data, and is replaced. To keep a record, save under "
+                "another name."
+            )
+        return is_pin
 
 
 def _dated(item: Mapping) -> str:

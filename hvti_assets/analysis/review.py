@@ -35,6 +35,8 @@ class Review(Shown):
     missing_changes: list[Change] = field(default_factory=list)
     special_missing_changes: list[Change] = field(default_factory=list)
     key: list[str] = field(default_factory=list)
+    key_fault: bool = False
+    """Whether the key repeats or is absent in the new table, which cannot then be registered."""
     rows_added: int | None = None
     """This and the next two are None where rows could not be matched by key."""
     rows_removed: int | None = None

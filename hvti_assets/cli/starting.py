@@ -15,12 +15,17 @@ _FOLDER = click.Path(path_type=Path)
 
 @click.command()
 @click.argument("folder", type=_FOLDER, default=".", metavar="[DIR]")
+@click.option("--git-files", is_flag=True, help="Only write .gitignore and .gitattributes.")
 @reporting
-def init(out: Output, folder: Path) -> None:
+def init(out: Output, folder: Path, git_files: bool) -> None:
     """Make a folder of SAS files a study, by writing _study.yml."""
-    from hvti_assets.registry.init import init_study
+    from hvti_assets.registry.init import init_study, write_git_files
 
     root = folder.expanduser().resolve()
+    if git_files:
+        write_git_files(root)
+        out.say(f"The .gitignore in {root} keeps data out of git.")
+        return
     init_study(root)
     study = read_study(root)
     out.say(f"Wrote _study.yml, .gitignore and .gitattributes in {root}.")

@@ -1,7 +1,6 @@
 """The commands that write versions, cuts and snapshots. Each imports its work when it runs."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -10,16 +9,14 @@ from typing import TYPE_CHECKING
 import click
 
 from hvti_assets.cli.common import Output, json_option, reporting, study_command
-from hvti_assets.errors import IntegrityError
 from hvti_assets.progress import bar
 from hvti_assets.records import Records
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.outcome import Outcome
-from hvti_assets.registry.study_folder import StudyFolder, read_study
+from hvti_assets.registry.study_folder import read_study
 
 if TYPE_CHECKING:
-    from hvti_assets.sources.convert import Converted
+    from hvti_assets.registry.register import Request
 
 _message = click.option(
     "--message", "-m", help="Why, for the history. Keep patient values out of it."
@@ -30,6 +27,13 @@ _extract_date = click.option(
     metavar="YYYY-MM-DD",
     help="The version date. Default: the day that the file was last modified.",
 )
+
+
+def _request(extract_date: datetime | None, message: str | None) -> "Request":
+    from hvti_assets.analysis.alarms import alarm_notes
+    from hvti_assets.registry.register import Request
+
+    return Request(extract_date.date() if extract_date else None, Audit(message), bar, alarm_notes)
 
 
 def _tell(out: Output, outcome: Outcome) -> None:
@@ -57,13 +61,12 @@ def register(
     message: str | None,
 ) -> None:
     """Register new and rebuilt files as versions. With no NAME, all datasets."""
-    from hvti_assets.registry.register import Request, register_each
+    from hvti_assets.registry.register import register_each
 
     study, outcomes = read_study(root), []
     for doubt in study.doubts():
         out.complain(doubt)
-    request = Request(extract_date.date() if extract_date else None, Audit(message), bar)
-    for outcome in register_each(study, names, request):
+    for outcome in register_each(study, names, _request(extract_date, message)):
         _tell(out, outcome)
         outcomes.append(outcome)
     if not outcomes:
@@ -102,26 +105,12 @@ def sync(
 ) -> None:
     """Register the new and changed tables in the inbox, input_files/."""
     from hvti_assets.registry import inbox
-    from hvti_assets.registry.register import Request
 
     study = read_study(root)
     for doubt in study.doubts():
         out.complain(doubt)
-    alarms: dict[str, list[str]] = {}
-
-    def look_for_alarms(study: StudyFolder, dataset: Dataset, converted: "Converted") -> None:
-        from hvti_assets.analysis.compare import review_conversion
-
-        if dataset.current:
-            with suppress(IntegrityError):  # A damaged version must not keep a new one out.
-                alarms[dataset.name] = review_conversion(study, dataset, converted).alarms
-
-    day = extract_date.date() if extract_date else None
-    request = Request(day, Audit(message), bar, look_for_alarms)
+    request = _request(extract_date, message)
     deliveries = inbox.scan(study) if dry_run else list(inbox.sync(study, request))
-    for delivery in deliveries:
-        if delivery.result == "success":
-            delivery.notes.extend(f"Alarming: {alarm}" for alarm in alarms.get(delivery.name, []))
     headings = {"name": "Table", "file": "File", "status": "Status", "result": "Result"}
     records = Records(map(asdict, deliveries), headings)
     out.say(f"{records}\n" if records else "The inbox is empty.")

@@ -68,6 +68,8 @@ class WorkingFile:
     registered: str | None
     """The file's data version when the item was last made from it."""
     looks_registered: Callable[[Stamp], bool] = field(compare=False, repr=False)
+    size_differs: Callable[[Stamp], bool] = field(compare=False, repr=False)
+    """True proves a change without reading the file."""
     watched: bool = True
     """False if the sensor must never act on it."""
 
@@ -134,6 +136,10 @@ class Item(ABC):
     @abstractmethod
     def load(self, as_arrow: bool, options: Mapping[str, Any]) -> object:
         """Return its checked data."""
+
+    def absence(self) -> str | None:
+        """Say what to do if the current version's file is gone. Nothing is hashed."""
+        return None
 
     def look(self) -> str:
         """Hash the working file, and return its data version."""

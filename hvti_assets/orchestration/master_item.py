@@ -49,8 +49,8 @@ class MasterItem(Item):
         origin = f" It is built from {markdown(master.parent_master)}." * bool(master.parent_master)
         self.description = (
             "Snapshot of the master's current build, "
-            f"{markdown(master.current_file.name)}.{origin} "
-            "Materialize takes a new one if the build has changed."
+            f"{markdown(master.current_file.name)}.{origin} Materialize takes a new one if the "
+            "build has changed."
         )
         registered = self._sidecar["source_sha256"] if self._sidecar else None
         self.source = WorkingFile(
@@ -60,11 +60,17 @@ class MasterItem(Item):
             master.settle_seconds,
             registered,
             self._looks_registered,
+            self._size_differs,
         )
 
     def _looks_registered(self, now: Stamp) -> bool:
         ours = self._sidecar["pipeline"] if self._sidecar else {}
         return (ours.get("source_size"), ours.get("source_mtime_ns")) == (now.size, now.mtime_ns)
+
+    def _size_differs(self, now: Stamp) -> bool:
+        return bool(
+            self._sidecar and self._sidecar["pipeline"]["source_size"] not in (None, now.size)
+        )
 
     def reread(self) -> Self:
         assert self.source is not None

@@ -17,8 +17,8 @@ from hvti_assets.registry.datasets import UNFINISHED
 from hvti_assets.registry.hash_cache import remembered
 from hvti_assets.sources.fingerprint import Stamp, stamp
 
-_FOLLOWED: tuple[Check, ...] = (WAITING, "up_to_date", "readable")
-"""The checks that the sensor keeps current."""
+_FOLLOWED: tuple[Check, ...] = (WAITING, "up_to_date", "readable", "integrity")
+"""The checks that the sensor reports on."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,8 @@ class Reconciler:
             self._needs.events.append(events.materialisation(item, facts))
             # A check counts only for the materialisation before it.
             self._checks = {k: v for k, v in self._checks.items() if k.asset_key != item.key}
+        if gone := item.absence():
+            self._set_check(item, "integrity", Verdict(False, gone))
         if item.source:
             self._follow_source(item, item.source, facts)
         elif "readable" in item.checks:
@@ -116,7 +118,9 @@ class Reconciler:
             return
         if delay := self._delay(source, now):
             self._needs.delays.append(f"{item.key.to_user_string()}: {source.path.name} {delay}")
-            if not shown:
+            if facts and (source.size_differs(now) or hashed not in (None, source.registered)):
+                self._set_source(source, hashed or "changing", now, hashed=bool(hashed))
+            elif not shown:
                 self._set_source(source, source.registered, None, hashed=False)
             return
         # Until a run has hashed it, a file with another size or time counts as changed.

@@ -152,9 +152,10 @@ class _Tick:
 
 
 def _digest(items: Sequence[Item], stored: set[dg.AssetKey]) -> str:
-    def working_file(source: WorkingFile) -> object:
+    def on_disk(item: Item) -> object:
+        source = item.source
         try:
-            return stamp(source.path), source.key in stored
+            return item.record(), source and (stamp(source.path), source.key in stored)
         except OSError:
             return None
 
@@ -162,9 +163,8 @@ def _digest(items: Sequence[Item], stored: set[dg.AssetKey]) -> str:
         [
             (
                 item.definition(),
-                item.record(),
                 item.key in stored,
-                item.source and working_file(item.source),
+                on_disk(item),
             )
             for item in items
         ]

@@ -95,6 +95,14 @@ class Step:
             self._held = held.verdict
             context.log.warning(plain(held))
             return
+        except HvtiError as error:
+            if item.source:  # Put the cause on the asset's page, and not only in this run's log.
+                self._report(
+                    dg.AssetCheckEvaluation(
+                        **events.check_fields(item, WAITING, Verdict(False, str(error)))
+                    )
+                )
+            raise
         for line in lines:
             context.log.info(plain(line))
         item = self.item = item.reread()
@@ -112,7 +120,7 @@ class Step:
             tags=events.version_tags(facts),
         )
 
-    def _report(self, event: dg.AssetMaterialization) -> None:
+    def _report(self, event: dg.AssetMaterialization | dg.AssetCheckEvaluation) -> None:
         self.context.instance.report_runless_asset_event(event)
 
     def _check(self, name: Check) -> dg.AssetCheckResult:

@@ -28,7 +28,7 @@ from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.hash_cache import hash_now
 from hvti_assets.registry.manifest import Entry, Version
 from hvti_assets.registry.sidecar import read_sidecar
-from hvti_assets.registry.stored import open_checked
+from hvti_assets.registry.stored import absence_notice, open_checked
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.sets.declaration import declared_set
 from hvti_assets.sets.state import cuts_of, has_current_parent, stale_notice
@@ -51,7 +51,13 @@ class StudyItem(Item):
     entry: Entry | None
 
     def record(self) -> object:
-        return self.entry and self.entry.raw
+        return self.entry and self.entry.raw, self.absence()
+
+    def absence(self) -> str | None:
+        current = self.entry.versions()[:1] if self.entry else []
+        if not current or (self.study.layout.folder / current[0].parquet).exists():
+            return None
+        return absence_notice(self.study.layout, current[0])
 
     def check(self, name: Check) -> Verdict:
         from hvti_assets.registry.verify import verify_entry
@@ -101,6 +107,7 @@ class DatasetItem(StudyItem):
             settle_seconds=dataset.settle_seconds,
             registered=current.source_sha256 or current.sha256 if current else None,
             looks_registered=partial(state.looks_registered, dataset),
+            size_differs=partial(state.size_differs, dataset),
             watched=not dataset.skipped,
         )
 
@@ -259,12 +266,13 @@ def _settings_version(settings: Mapping[str, Any]) -> str:
     return digest(json.dumps(settings, sort_keys=True, default=str)) if settings else "default"
 
 
-def _hold_if_alarming(study: StudyFolder, dataset: Dataset, converted: "Converted") -> None:
+def _hold_if_alarming(study: StudyFolder, dataset: Dataset, converted: "Converted") -> list[str]:
     from hvti_assets.analysis.compare import review_conversion
 
     review = review_conversion(study, dataset, converted)
     if review.alarming:
         raise Held(_review_verdict(review, "Held for a person"))
+    return []
 
 
 def _review_verdict(review: "Review", lead: str) -> Verdict:
@@ -274,10 +282,11 @@ def _review_verdict(review: "Review", lead: str) -> Verdict:
     if review.rows_changed is not None:
         rows += f": {review.rows_added:,} added, {review.rows_removed:,} removed, "
         rows += f"{review.rows_changed:,} changed"
+    step = "Mend the file or its key." if review.key_fault else "Click Materialize to accept it."
     alarms = f" Alarming: {' '.join(review.alarms)}" * review.alarming
     return Verdict(
         False,
-        f"{lead} ({rows}).{alarms} Click Materialize to accept it.",
+        f"{lead} ({rows}).{alarms} {step}",
         review.parts(),
         review.alarming,
     )

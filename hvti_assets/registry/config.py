@@ -93,6 +93,9 @@ class Pipeline(Block):
 
 class Declared(Block):
     keeps_other_keys: ClassVar[bool] = True
+    misplaced: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("register", "settle_seconds", *Reading.model_fields), "pipeline.datasets.<name>"
+    )
 
     built: SourceName
     key: Names = Field(default_factory=list)
@@ -104,6 +107,9 @@ class Declared(Block):
 
 class StudyConfig(Block):
     keeps_other_keys: ClassVar[bool] = True
+    misplaced: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("register", "settle_seconds", "ignore", "encoding"), "pipeline"
+    )
 
     study: str
     built: SourceName | None = None

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from graphlib import TopologicalSorter
 from pathlib import Path
+from string import digits
 from typing import Any
 
 from hvti_assets.errors import nearest
@@ -20,7 +21,7 @@ from hvti_assets.registry.config import (
 )
 from hvti_assets.registry.layout import Layout, entries
 from hvti_assets.registry.manifest import Entry, Manifest, Version
-from hvti_assets.registry.validation import mistake
+from hvti_assets.registry.validation import is_typo, mistake
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES
 from hvti_assets.sources.options import ReadOptions
 
@@ -100,6 +101,7 @@ def find_datasets(layout: Layout, config: StudyConfig, manifest: Manifest) -> di
     finder.add_declared()
     finder.add_found({entry.stem for entry in manifest.entries if entry.is_set})
     finder.add_entries([entry for entry in manifest.entries if not entry.is_set])
+    finder.hold_misspelt()
     found = finder.found
     for dataset in found.values():
         for parent in dataset.parents:
@@ -174,6 +176,18 @@ class _Finder:
                         heir, skipped=f"it is listed under pipeline.ignore in {CONFIG_NAME}"
                     )
             self.found[heir.name] = replace(heir, entry=entry)
+
+    def hold_misspelt(self) -> None:
+        """Hold back a dataset whose settings seem to stand under a misspelling of its name."""
+        for written in self._settings.keys() - self.found.keys():
+            for name in self.found.keys() - self._settings.keys():
+                numbered_alike = name.rstrip(digits) == written.rstrip(digits)
+                if is_typo(written, [name]) and not numbered_alike and not self.found[name].problem:
+                    problem = (
+                        f"{CONFIG_NAME} has settings under pipeline.datasets.{written}, which is "
+                        f"no dataset. Did you mean '{name}'? If not, add `{name}: {{}}` beside it."
+                    )
+                    self.found[name] = replace(self.found[name], problem=problem)
 
     def _shown(self, path: Path) -> str:
         return path.relative_to(self.layout.root).as_posix()

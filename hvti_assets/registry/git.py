@@ -89,6 +89,10 @@ def git_summary(root: Path) -> str:
         return f"{error}. Run `git init` in the study, or turn `pipeline.git` off."
     changes = sum(not line.startswith("#") for line in lines)
     state = f"not clean ({count(changes, 'uncommitted change')})" if changes else "clean"
+    try:
+        _git(root, "--no-literal-pathspecs", "check-ignore", "--quiet", "any.parquet")
+    except HvtiError:
+        state = f"data is not ignored, so run `hvti init --git-files`; {state}"
     gaps = next((line.split()[2:] for line in lines if line.startswith("# branch.ab")), None)
     if gaps is None:
         return f"{state}, with no upstream"

@@ -53,7 +53,8 @@ def init_study(root: Path) -> None:
     with file_errors(f"start a study in {root}"):
         if (root / CONFIG_NAME).exists():
             raise HvtiError(
-                f"{root} is already a study. Edit its {CONFIG_NAME}, or run `hvti status` there."
+                f"{root} is already a study. Edit its {CONFIG_NAME}, or run `hvti init "
+                "--git-files` to keep its data out of git."
             )
         root.mkdir(parents=True, exist_ok=True)
         files, loose = _sas_files(find_layout(root).folder), _sas_files(root)
@@ -62,11 +63,16 @@ def init_study(root: Path) -> None:
             config["built"] = main.name
         if loose and not files:
             config["pipeline"] = {"datasets_folder": "."}
+        write_git_files(root)
+        (root / CONFIG_NAME).write_bytes(dump_yaml(config) + _HINTS.encode())
+
+
+def write_git_files(root: Path) -> None:
+    with file_errors(f"write the git files of {root}"):
         _append(root / ".gitignore", "# Patient data stays out of git.", *IGNORED)
         _append(
             root / ".gitattributes", "# Changing line ends would break their checksums.", *_EXACT
         )
-        (root / CONFIG_NAME).write_bytes(dump_yaml(config) + _HINTS.encode())
 
 
 def _sas_files(folder: Path) -> list[Path]:
@@ -74,6 +80,8 @@ def _sas_files(folder: Path) -> list[Path]:
 
 
 def _append(path: Path, *lines: str) -> None:
+    if path.exists() and "\n".join(lines).encode() in path.read_bytes():
+        return
     gap = [""] * path.exists()
     with path.open("ab") as file:
         file.write("\n".join([*gap, *lines, ""]).encode())

@@ -49,6 +49,10 @@ def find_root(start: str | os.PathLike[str] | None = None) -> Path:
     for folder in (place, *place.parents):
         if (folder / CONFIG_NAME).is_file():
             return folder
+    if (place / "master.yml").is_file():
+        raise HvtiError(
+            f"{place} is a master, not a study. `hvti snapshot` writes and checks its snapshots."
+        )
     raise HvtiError(
         f"There is no {CONFIG_NAME} in {place} or above it. Go to a study's folder, name one "
         "(--study DIR, or open_study(path)), or start one with `hvti init`."

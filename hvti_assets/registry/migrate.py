@@ -35,9 +35,9 @@ def rescue(change: Transaction, entry: Entry, source_sha256: str | None) -> Resc
             None,
             [
                 f"The data recorded for {entry.file} on "
-                f"{facts.get('extract_date', 'an unknown date')} "
-                "is lost: the file was rebuilt before any version of it was kept, and no cache "
-                "matches it. Tell the data manager."
+                f"{facts.get('extract_date', 'an unknown date')} is lost: the file was rebuilt "
+                "before any version of it was kept, and no cache matches it. Tell the data "
+                "manager."
             ],
         )
     record = _rename(change, entry, sha256(change.study.layout.folder / cache))

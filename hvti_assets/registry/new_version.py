@@ -1,7 +1,7 @@
 """Write a converted file into the manifest as its dataset's current version."""
 
 from copy import deepcopy
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 from hvti_assets.registry.archive import free_name
 from hvti_assets.registry.audit import Audit
@@ -101,6 +101,13 @@ def add_version(
 
     subject = f"Register {dataset.name} as {name}" + f"\n\n{audit.message}" * bool(audit.message)
     notes = [*converted.notes, *earlier.notes, *change.commit(source.name, subject)]
+    if day > date.today() + timedelta(days=1):
+        notes.append(f"Its date, {day}, is in the future, so `as_of` passes over it until then.")
+    elif current and str(day) < current.date:
+        notes.append(
+            f"Its date, {day}, is before that of the version it replaces, so `as_of` still "
+            f"gives that one from {current.date} on."
+        )
     return Outcome(
         dataset.name,
         "registered" if flat is None else "migrated",

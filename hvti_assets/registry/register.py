@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 
 import pyarrow.parquet as pq
@@ -25,6 +25,7 @@ from hvti_assets.registry.state import (
     settings_changed,
     size_differs,
 )
+from hvti_assets.registry.stored import absence_notice
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.transaction import clear_leftovers, transaction
 from hvti_assets.registry.validation import is_bare_name
@@ -37,8 +38,8 @@ class Request:
     extract_date: date | None = None
     audit: Audit = field(default_factory=Audit)
     progress: Progress = quiet
-    gate: Callable[[StudyFolder, Dataset, Converted], None] | None = None
-    """Sees the conversion before anything is recorded, and may raise HvtiError to stop it."""
+    gate: Callable[[StudyFolder, Dataset, Converted], list[str]] | None = None
+    """Sees the conversion before it is recorded. Returns notes, or raises HvtiError to stop it."""
 
 
 def register_each(study: StudyFolder, names: Sequence[str], request: Request) -> Iterator[Outcome]:
@@ -90,7 +91,15 @@ def register(study: StudyFolder, name: str, request: Request) -> Outcome:
             else hash_now(dataset.source)
         )
         if known and _is_registered(dataset, known[1]):
-            return _unchanged(study, dataset)
+            outcome = _unchanged(study, dataset)
+            if (
+                outcome.version
+                and str(request.extract_date or outcome.version.date) != outcome.version.date
+            ):
+                outcome.notes.append(
+                    "The extract date was not used: a version's date never changes."
+                )
+            return outcome
         _require_room(study, dataset)
         return _convert_and_commit(study, dataset, request, known)
 
@@ -104,8 +113,7 @@ def _convert_and_commit(
             dataset.source, change.staging, dataset.options, request.progress, known
         )
         remember(dataset.source, converted.source_stamp, converted.source_sha256, started)
-        if request.gate:
-            request.gate(study, dataset, converted)
+        notes = request.gate(study, dataset, converted) if request.gate else []
         _require_key(dataset, converted)
         for path in filter(None, (converted.parquet, converted.special)):
             sync_file(path)
@@ -119,7 +127,8 @@ def _convert_and_commit(
                 )
             require_unchanged(dataset.source, converted.source_stamp)
             _require_room(study, dataset)
-            return add_version(change, dataset, converted, request.extract_date, request.audit)
+            outcome = add_version(change, dataset, converted, request.extract_date, request.audit)
+    return replace(outcome, notes=[*outcome.notes, *notes])
 
 
 def _is_promoted(dataset: Dataset) -> bool:
@@ -144,8 +153,9 @@ def _is_registered(dataset: Dataset, source_sha256: str) -> bool:
 
 
 def _unchanged(study: StudyFolder, dataset: Dataset) -> Outcome:
-    notice = outdated_notice(study, dataset)
-    return Outcome(dataset.name, "unchanged", dataset.current, notes=[notice] if notice else [])
+    current = dataset.current
+    notes = (outdated_notice(study, dataset), current and absence_notice(study.layout, current))
+    return Outcome(dataset.name, "unchanged", current, notes=[str(note) for note in notes if note])
 
 
 def _require_room(study: StudyFolder, dataset: Dataset) -> None:

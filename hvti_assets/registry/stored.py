@@ -13,7 +13,7 @@ from hvti_assets.errors import IntegrityError
 from hvti_assets.registry.hash_cache import remember, remembered
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME, Layout
-from hvti_assets.registry.manifest import TELL
+from hvti_assets.registry.manifest import TELL, Version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.sources.fingerprint import Stamp
 
@@ -37,6 +37,15 @@ def open_stored(layout: Layout, name: str, checksum: str | None) -> BufferedRead
         f"{name} is missing from {layout.folder} and from its {ARCHIVE_NAME}/. Restore {name} "
         f"from a backup, {TELL}."
     )
+
+
+def absence_notice(layout: Layout, version: Version) -> str | None:
+    """Say what to do if a version's parquet is gone. Nothing is hashed."""
+    try:
+        open_stored(layout, version.parquet, version.sha256).close()
+    except IntegrityError as error:
+        return str(error)
+    return None
 
 
 def open_checked(

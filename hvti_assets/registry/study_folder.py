@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, nearest
-from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, canonical, read_config
+from hvti_assets.registry.config import CONFIG_NAME, MAIN, StudyConfig, canonical, read_config
 from hvti_assets.registry.datasets import Dataset, find_datasets
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import Layout, companion, entries, find_layout
@@ -49,7 +49,11 @@ class StudyFolder:
 
     def doubts(self) -> list[str]:
         """Point out settings that apply to nothing, which a misspelt name would cause."""
-        return [
+        unused_key = self.config.key and MAIN not in self.datasets
+        advice = (
+            f"{CONFIG_NAME} has a `key`, and no main dataset for it. Name that file with `built:`."
+        )
+        return [advice] * bool(unused_key) + [
             f"{CONFIG_NAME} has settings under pipeline.datasets.{name}, and there is no such "
             f"dataset.{advice}"
             for name in self.config.pipeline.datasets
@@ -81,8 +85,7 @@ def read_manifest(layout: Layout) -> Manifest:
             raise IntegrityError(
                 f"{layout.manifest} is missing, but the study holds registered files such as "
                 f"{orphans[0].name}. Starting a new manifest would lose their record. Restore it "
-                "from "
-                f"a backup or from git, {TELL}."
+                f"from a backup or from git, {TELL}."
             )
     return Manifest(layout.manifest, data)
 

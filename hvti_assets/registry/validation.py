@@ -52,6 +52,9 @@ class Block(BaseModel):
     keeps_other_keys: ClassVar[bool] = False
     """Where R allows other keys, only a near miss of an absent key is a mistake."""
 
+    misplaced: ClassVar[dict[str, str]] = {}
+    """Our own keys that would be ignored here, with where each belongs."""
+
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, block: Any) -> Any:
@@ -62,9 +65,11 @@ class Block(BaseModel):
         known = [field.alias or name for name, field in cls.model_fields.items()]
         absent = [name for name in known if name not in block]
         for key in map(str, block):
-            if key not in known and (not cls.keeps_other_keys or _is_typo(key, absent)):
+            if key in cls.misplaced:
+                raise ValueError(f"has the key '{key}', which belongs under `{cls.misplaced[key]}`")
+            if key not in known and (not cls.keeps_other_keys or is_typo(key, absent)):
                 advice = nearest(key, known) or f" The keys here are {', '.join(known)}."
-                if block.get(key, "") is None and not _is_typo(key, known):
+                if block.get(key, "") is None and not is_typo(key, known):
                     # It is the rest of some text, perhaps of a rule that lists identifiers.
                     raise ValueError(
                         "has a key with no value. Inside { }, text with a comma needs quotes"
@@ -85,7 +90,7 @@ def mistake(file: object, at: str, problem: str) -> HvtiError:
     return HvtiError(f"{file}: {f'`{at}`' if at else 'the file'} {problem} Mend it and try again.")
 
 
-def _is_typo(key: str, names: Iterable[str]) -> bool:
+def is_typo(key: str, names: Iterable[str]) -> bool:
     return any(
         sorted(key.lower()) == sorted(name)
         or difflib.get_close_matches(key.lower(), [name], cutoff=0.8)

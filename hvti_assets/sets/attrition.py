@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from hvti_assets.errors import file_errors
+from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.records import Records
 from hvti_assets.registry.manifest import Mapping
 from hvti_assets.sets.flow_diagram import flow_svg
@@ -35,6 +35,8 @@ class FlowDiagram:
         return self.svg
 
     def save(self, path: str | os.PathLike[str]) -> Path:
+        if Path(path).suffix.lower() != ".svg":
+            raise HvtiError(f"The diagram is SVG, so {path} needs a name that ends in .svg.")
         with file_errors("save the diagram"):
             Path(path).write_text(self.svg, encoding="utf-8")
         return Path(path)

@@ -14,7 +14,7 @@ from hvti_assets.registry.columns import stored_columns
 from hvti_assets.registry.disk import sync_file
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME, companion
-from hvti_assets.registry.manifest import SIDECAR, Mapping, Version
+from hvti_assets.registry.manifest import SIDECAR, Mapping, Version, given
 from hvti_assets.registry.outcome import Outcome
 from hvti_assets.registry.sidecar import read_sidecar
 from hvti_assets.registry.stored import despite_writers, open_checked
@@ -125,6 +125,8 @@ def _commit(
     audit: Audit,
 ) -> Outcome:
     manifest, name, file = change.study.manifest, analysis_set.name, analysis_set.file
+    last = next(iter(cuts_of(change.study, name)), None)
+    was_gone = last is not None and _is_gone(change.study, last)
     earlier, notes = _archive_last_cut(change, analysis_set, checksum)
     written = datetime.now().astimezone()
     sidecar = dump_yaml(
@@ -154,15 +156,22 @@ def _commit(
         manifest.document["datasets"].append(keys)
     sidecar_sha256 = change.replace(companion(file, SIDECAR), change.scratch("set.yml", sidecar))
     ours = {"parquet": file, **facts, "sidecar_sha256": sidecar_sha256, "parent": parent["file"]}
+    if last and was_gone and last.sha256 == checksum:
+        ours |= given(
+            {"first_cut_at": last.record.get("first_cut_at", last.record.get("registered_at"))}
+        )
+        notes.append("It was made again byte for byte.")
     manifest.set_ours("sets", name, [ours | audit.record(), *earlier])
     subject = f"Cut {name} from {parent['file']}" + f"\n\n{audit.message}" * bool(audit.message)
     notes += change.commit(file, subject)
-    replaced = earlier[0]["parquet"] if earlier else None
+    replaced = "a missing cut" if was_gone else None
+    if last and not was_gone:
+        replaced = f"the cut now kept as {earlier[0]['parquet']}"
     return Outcome(
         name,
         "cut",
         cuts_of(change.study, name)[0],
-        replaced and f"the cut now kept as {replaced}",
+        replaced,
         notes,
     )
 
@@ -178,10 +187,15 @@ def _archive_last_cut(
     ]
     if not cuts or _is_gone(study, cuts[0]):
         for output in (analysis_set.file, companion(analysis_set.file, SIDECAR)):
+            if cuts and (study.layout.folder / output).exists():
+                raise IntegrityError(
+                    f"{analysis_set.file} is missing. Restore it from a backup or, if there is "
+                    f"none, move {output} out of the datasets folder and cut the set again."
+                )
             if (study.layout.folder / output).exists():
                 raise HvtiError(
                     f"Cutting {name} would overwrite {study.layout.folder / output}, which is not "
-                    "part of a whole, recorded cut. Move it away, or give the set another name."
+                    "a recorded cut. Move it away, or give the set another name."
                 )
         if not cuts or cuts[0].sha256 == checksum:
             return records[1:], []

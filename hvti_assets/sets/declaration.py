@@ -55,6 +55,8 @@ class AnalysisSet:
 def declared_set(study: StudyFolder, name: str) -> AnalysisSet:
     sets, path = study.config.analysis_sets, study.root / CONFIG_NAME
     name = name if name in sets else name.lower()
+    if name not in sets and canonical(name) in study.datasets:
+        raise HvtiError(f"{name} is a dataset, not an analysis set. Run `hvti register {name}`.")
     if name not in sets:
         advice = nearest(name, sets) or " Declare it under `analysis_sets`."
         raise HvtiError(f"{path} declares no analysis set '{name}'.{advice}")

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 import hvti_assets as hvti
-from tests.support.studies import configure, make_study, rebuild
+from tests.support.studies import configure, contents, make_study, rebuild
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 
@@ -110,3 +110,29 @@ def test_a_later_job_attaches_a_record_as_its_upstream(study):
     assert "Upstream job: first.json" in str(later.provenance())
     with pytest.raises(hvti.HvtiError, match="not a provenance record"):
         later.attach(study.root / "manifest.yaml")
+
+
+def test_a_pin_outlives_the_renaming_of_its_dataset(study):
+    used = study.load("built")
+    paper = pinned(study)
+    rebuild(study.root, name="cohort")
+    (study.root / "datasets/built.sas7bdat").unlink()
+    configure(study.root, built="cohort.sas7bdat")
+    study.register()
+    assert paper.load("built").equals(used) and len(study.load("built")) == 25
+
+
+def test_saving_never_destroys_a_pin_or_another_kind_of_file(study):
+    study.load("built")
+    study.load("adults")
+    paper, record = pinned(study), study.root / "paper.provenance.json"
+    before = contents(study.root)
+    paper.load("adults")
+    for path in (record, study.root / "manifest.yaml"):
+        with pytest.raises(hvti.HvtiError, match="another name"):
+            paper.provenance().save(path)
+    paper.load("built")
+    paper.provenance().save(record)
+    assert contents(study.root) == before
+    with pytest.warns(hvti.HvtiWarning, match="recorded other data"):
+        hvti.open_study(study.root).provenance().save(record)

@@ -1,9 +1,10 @@
 import socket
+import subprocess
 
 import pytest
 
 import hvti_assets as hvti
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, program
 from tests.support.studies import (
     command,
     command_json,
@@ -138,3 +139,24 @@ def test_the_demo_is_what_the_project_ships_and_never_overwrites(tmp_path):
 def test_serve_refuses_a_port_in_use(root):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in command("serve", root, "--port", taken.getsockname()[1], status=1).stderr
+
+
+def test_register_and_status_point_out_what_is_odd(root):
+    command("register")
+    rebuild(root, 5, "2026-01-01")
+    said = command("register").stdout
+    assert "Alarming: 15 of 20 rows lost" in said and "`as_of` still gives that one" in said
+    (root / "datasets/built_20260101.parquet").unlink()
+    said = command("register", "--extract-date", "2026-02-02").stdout
+    assert "extract date was not used" in said and "is missing" in said
+    assert "is missing" in command_json("status")[0]["note"]
+
+
+def test_an_existing_study_can_keep_its_data_out_of_git(root):
+    subprocess.run([program("git"), "init", "--quiet", root], check=True)
+    configure(root, pipeline={"git": True})
+    assert "hvti init --git-files" in command("status").stdout
+    for _ in range(2):
+        command("init", root, "--git-files")
+    assert "not ignored" not in command("status").stdout
+    assert (root / ".gitignore").read_text().count("input_files/") == 1

@@ -38,7 +38,7 @@ def test_load_asset_value_needs_no_instance_and_checks_the_data(tmp_path):
     defs = study_definitions(tmp_path)
     assert len(defs.load_asset_value(BUILT)) == 25
     earlier = defs.load_asset_value(
-        BUILT, python_type=pa.Table, input_definition_metadata={"version": "built_20261013.parquet"}
+        BUILT, python_type=pa.Table, metadata={"version": "built_20261013.parquet"}
     )
     assert earlier.num_rows == 20
     flip_byte(study.root / "datasets/built_20261021.parquet")

@@ -79,6 +79,7 @@ def test_a_failed_run_is_retried_a_few_times_and_again_when_the_file_changes(sta
     (root / "datasets/built.sas7bdat").write_text("unfinished")
     keys = {request.run_key for _ in range(6) for request in dagster.tick().run_requests or []}
     assert len(keys) == MAX_ATTEMPTS and "3 runs failed" in dagster.tick().skip_message
+    assert "too short to be a SAS file" in dagster.check(BUILT, WAITING).description
     rebuild(root)
     dagster.tick()
     assert versions(root) == 2
@@ -92,7 +93,7 @@ def test_it_waits_for_the_lock_file_to_go_and_the_file_to_settle(start, monkeypa
     lock.touch()
     monkeypatch.setattr(time, "time", lambda: now() + 601)
     assert "built.sas7bdat.lck exists" in dagster.tick().skip_message
-    assert dagster.statuses() == FRESH
+    assert versions(root) == 1
     lock.unlink()
     dagster.tick()
     assert versions(root) == 2
@@ -180,3 +181,26 @@ def test_a_typo_in_a_set_shows_as_stale_and_keeps_its_history(start):
 def test_a_folder_with_no_studies_yet_loads_and_ticks(tmp_path, deploy):
     (tmp_path / "studies").mkdir()
     assert deploy().tick().skip_message == "Nothing has changed."
+
+
+def test_a_file_of_another_size_is_unsynced_before_it_settles(start):
+    root, dagster = start(settle_seconds=600)
+    rebuild(root, 9000)
+    assert not dagster.tick().run_requests
+    assert dagster.statuses()[BUILT] == "STALE"
+
+
+def test_a_deleted_version_fails_its_integrity_check(start):
+    root, dagster = start()
+    dagster.tick()
+    (root / "datasets/built_20261013.parquet").unlink()
+    dagster.tick()
+    assert "is missing" in dagster.check(BUILT, "integrity").description
+    assert dagster.tick().asset_events == []
+
+
+def test_a_repeated_key_is_held_with_advice_that_can_work(start):
+    root, dagster = start(register="auto")
+    write_sas(root / "datasets/built.sas7bdat", patients(PID="same"), "2026-10-21")
+    dagster.tick()
+    assert dagster.check(BUILT, WAITING).description.endswith("Mend the file or its key.")

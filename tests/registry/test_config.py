@@ -1,7 +1,7 @@
 import pytest
 
 import hvti_assets as hvti
-from tests.support.studies import command_json, make_study, patients, states, write_sas
+from tests.support.studies import command_json, configure, make_study, patients, states, write_sas
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
 
@@ -42,6 +42,11 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (
             "study: s\nanalysis_sets: {a: {id: pid, vars: pid, exclude: [{when: x %in% c(1, 2)}]}}",
             "comma needs quotes",
+        ),
+        ("study: s\nencoding: cp1252", "belongs under `pipeline`"),
+        (
+            "study: s\nadditional_datasets: {b: {built: b.csv, types: {}}}",
+            "belongs under `pipeline.datasets",
         ),
         ("study: s\nstudy: t", "line 2: the key study is given twice"),
         ("- study", "must be a mapping"),
@@ -92,7 +97,7 @@ def test_both_layouts_work_and_a_mix_is_refused(tmp_path):
 
 
 def test_files_become_datasets_unless_hidden_ignored_or_in_conflict(tmp_path):
-    make_study(tmp_path, pipeline={"ignore": ["TMP_*"], "datasets": {"lbs": {"key": "pid"}}})
+    make_study(tmp_path, pipeline={"ignore": ["TMP_*"], "datasets": {"lab2": {"key": "pid"}}})
     for name in ("Labs.xpt", "tmp_1.sas7bdat", "_x.xpt", "twin.xpt", "twin.sas7bdat", "built.xpt"):
         write_sas(tmp_path / "datasets" / name, patients())
     (tmp_path / "datasets/._Labs.xpt").write_text("a resource fork")
@@ -107,6 +112,20 @@ def test_files_become_datasets_unless_hidden_ignored_or_in_conflict(tmp_path):
     (tmp_path / "datasets/Labs.xpt").unlink()
     study = hvti.open_study(tmp_path)
     assert states(study)["labs"] == "missing" and len(study.load("LABS")) == 20
-    assert "pipeline.datasets.lbs, and there is no such dataset. Did you mean 'labs'" in str(
+    assert "pipeline.datasets.lab2, and there is no such dataset. Did you mean 'labs'" in str(
         study.status()
     )
+
+
+def test_settings_under_a_misspelt_name_hold_the_dataset_back(tmp_path):
+    study = hvti.open_study(
+        make_study(tmp_path, pipeline={"datasets": {"bult": {"encoding": "cp1252"}}})
+    )
+    with (
+        pytest.warns(hvti.HvtiWarning),
+        pytest.raises(hvti.HvtiError, match="Did you mean 'built'"),
+    ):
+        study.register("built")
+    configure(tmp_path, pipeline={"datasets": {"bult": {"encoding": "cp1252"}, "built": {}}})
+    with pytest.warns(hvti.HvtiWarning, match="no such dataset"):
+        assert study.register(["built"])[0].result == "registered"

@@ -105,7 +105,8 @@ def test_each_dataset_counts_its_own_versions_of_a_date(tmp_path):
     rebuild(tmp_path, name="Echo")
     names += [study.register("echo").version]
     rebuild(tmp_path, 24)
-    names += [study.register("built", extract_date="2025-01-31").version]
+    with pytest.warns(hvti.HvtiWarning, match="before that of the version it replaces"):
+        names += [study.register("built", extract_date="2025-01-31").version]
     assert names == [
         "built_20261021.parquet",
         "built_20261021_r2.parquet",

@@ -72,6 +72,7 @@ def test_every_way_of_saving_gives_the_same_table(csv, form):
         ("Secret\n" * 101 + "\na,b\n1,2\n3,4\n", "first 100 lines"),
         ("a,,c\n1,secret,3\n", "column 2, from line 2"),
         ("a,b\nsecret,secret\n1,2\n", "row of units"),
+        ("Patient,secret\nid,nm\n1,a\n2,b\n", "header_row: 2"),
         ("a,b\nx,1\na,b\ny,2\n", "repeats its column names on line 3"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "totals, on line 4"),
     ],

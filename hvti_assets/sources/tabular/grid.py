@@ -137,6 +137,8 @@ class GridTable(SourceTable):
         spoilt = words & (evidence.words == 1) & (evidence.values > 0)
         spoilt[list(self._declared)] = False
         alone = spoilt.sum() == words.sum() and len(fits) > 1
+        # A title as wide as the table leaves the real names, all words, in the first row.
+        alone |= len(fits) > 1 and words.all() and (spoilt & (evidence.values > 1)).any()
         if spoilt.sum() >= (1 if alone else 2) and not is_value(fits).any():
             raise refusal(
                 self.path,
