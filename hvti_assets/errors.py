@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -44,6 +44,12 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def count(n: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"
+
+
+def listing(names: Sequence[str], most: int = 10) -> str:
+    """Return "a, b" or, past `most` names, "a, b and 3 more"."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 @contextmanager

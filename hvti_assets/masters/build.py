@@ -170,10 +170,7 @@ def _require_stamp(master: Master, file: Path) -> Stamp:
 
 def _damaged(slot: Slot, sidecar: Sidecar) -> Path | None:
     """Return the first of a snapshot's files that is not as its sidecar says."""
-    for file, checksum in (
-        (slot.parquet, sidecar["parquet_sha256"]),
-        (slot.special, sidecar["pipeline"].get("missing_sha256")),
-    ):
+    for file, checksum in slot.checksums(sidecar).items():
         if checksum is not None and not (file.is_file() and sha256(file) == checksum):
             return file
     return None

@@ -5,10 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from hvti_assets.errors import HvtiError, count
+from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.registry.validation import Block, Names
-
-_MOST_NAMED = 10
 
 
 class Expectation(Block):
@@ -39,6 +37,4 @@ class Expectation(Block):
 def _only_in(names: Sequence[str], others: Sequence[str], wording: str) -> list[str]:
     known = {name.lower() for name in others}
     only = [name for name in names if name.lower() not in known]
-    more = len(only) - _MOST_NAMED
-    listed = ", ".join(only[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
-    return [f"{wording} {listed}"] if only else []
+    return [f"{wording} {listing(only)}"] if only else []

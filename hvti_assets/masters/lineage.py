@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import HvtiError, listing
 from hvti_assets.masters import sas_log, sas_program
 from hvti_assets.masters.config import Master
 from hvti_assets.masters.sidecar import Sidecar
@@ -96,8 +96,7 @@ def _closest_log(folders: set[Path], mtime_ns: int) -> Path | None:
 
 
 def _listed(members: set[str]) -> str:
-    more = len(members) - _MOST_NAMED
-    return ", ".join(sorted(members)[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    return listing(sorted(members), _MOST_NAMED)
 
 
 def _contradiction(master: Master, evidence: str) -> HvtiError:

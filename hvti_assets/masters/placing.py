@@ -8,12 +8,11 @@ the next run can repeat the steps before it.
 import json
 import shutil
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 
 from hvti_assets.masters.sidecar import Sidecar, Slot
 from hvti_assets.registry.disk import adopt_group, make_folder, sync_file, sync_folder
-from hvti_assets.registry.layout import ARCHIVE_NAME, entries
+from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names, entries
 
 
 def write_sidecar(slot: Slot, sidecar: Sidecar, scratch: Path) -> None:
@@ -88,8 +87,7 @@ def _archive_slot(slot: Slot, date: datetime, sidecar: Sidecar | None) -> Slot:
             return False
         return kept.sidecar() == {**sidecar, "parquet": kept.parquet.name}
 
-    dated = f"{slot.name}_{date:%Y%m%d}"
-    names = (dated if number == 1 else f"{dated}_r{number}" for number in count(1))
+    names = dated_names(slot.name, str(date.date()))
     return next(filter(is_usable, (Slot(folder, name) for name in names)))
 
 

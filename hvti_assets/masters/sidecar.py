@@ -49,6 +49,13 @@ class Slot:
     def files(self) -> tuple[Path, Path, Path]:
         return self.parquet, self.meta, self.special
 
+    def checksums(self, sidecar: Sidecar) -> dict[Path, str | None]:
+        """Return what the sidecar records for each data file. R writes no special missings."""
+        return {
+            self.parquet: sidecar["parquet_sha256"],
+            self.special: sidecar["pipeline"].get("missing_sha256"),
+        }
+
     def sidecar(self) -> Sidecar | None:
         """Return the sidecar if it is whole. One of R's gets a `pipeline` with what is known."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):

@@ -14,11 +14,7 @@ def verify_snapshots(master: Master) -> list[dict[str, str]]:
     with file_errors(f"verify the snapshots of {master.name}"):
         for slot in (*slots(out), *slots(out / ARCHIVE_NAME)):
             if sidecar := slot.finished():
-                files = {
-                    slot.parquet: sidecar["parquet_sha256"],
-                    slot.special: sidecar["pipeline"].get("missing_sha256"),
-                }
-                for path, checksum in files.items():
+                for path, checksum in slot.checksums(sidecar).items():
                     if checksum:
                         sound = path.is_file() and sha256(path) == checksum
                         fault = (

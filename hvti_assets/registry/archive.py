@@ -1,10 +1,9 @@
 """Move a dataset's earlier versions into `_archive/`, and name new versions."""
 
 from collections.abc import Iterable
-from itertools import count
 
 from hvti_assets.registry.disk import make_folder, sync_folder
-from hvti_assets.registry.layout import ARCHIVE_NAME, companion, entries
+from hvti_assets.registry.layout import ARCHIVE_NAME, companion, dated_names, entries
 from hvti_assets.registry.manifest import BUILD, SCHEMA, SIDECAR, SPECIAL, Entry
 from hvti_assets.registry.study_folder import StudyFolder
 
@@ -50,8 +49,7 @@ def free_name(study: StudyFolder, stem: str, date: str, also_taken: Iterable[str
     names.update(version.parquet for version in study.manifest.versions())
     names.update(f"{name}.parquet" for name in study.config.analysis_sets)
     taken = {name.lower() for name in names}  # Shared drives often ignore letter case.
-    dated = f"{stem}_{date.replace('-', '')}"
-    bases = (dated if number == 1 else f"{dated}_r{number}" for number in count(1))
+    bases = dated_names(stem, date)
     suffixes = (".parquet", SCHEMA, BUILD, SPECIAL, SIDECAR)
     return next(
         f"{base}.parquet" for base in bases if taken.isdisjoint(base.lower() + s for s in suffixes)

@@ -1,7 +1,9 @@
 """Where a study keeps its files."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError
@@ -80,6 +82,13 @@ def entries(folder: Path) -> list[os.DirEntry[str]]:
             return sorted(found, key=lambda entry: entry.name)
     except FileNotFoundError:
         return []
+
+
+def dated_names(stem: str, day: str) -> Iterator[str]:
+    """Yield `<stem>_<YYYYMMDD>` for an ISO date, then that with `_r2`, `_r3`, without end."""
+    dated = f"{stem}_{day.replace('-', '')}"
+    yield dated
+    yield from (f"{dated}_r{number}" for number in count(2))
 
 
 def companion(parquet: str, suffix: str) -> str:

@@ -125,9 +125,10 @@ def _commit(
     audit: Audit,
 ) -> Outcome:
     manifest, name, file = change.study.manifest, analysis_set.name, analysis_set.file
-    last = next(iter(cuts_of(change.study, name)), None)
+    cuts = cuts_of(change.study, name)
+    last = cuts[0] if cuts else None
     was_gone = last is not None and _is_gone(change.study, last)
-    earlier, notes = _archive_last_cut(change, analysis_set, checksum)
+    earlier, notes = _archive_last_cut(change, analysis_set, cuts, was_gone, checksum)
     written = datetime.now().astimezone()
     sidecar = dump_yaml(
         {
@@ -177,15 +178,18 @@ def _commit(
 
 
 def _archive_last_cut(
-    change: Transaction, analysis_set: AnalysisSet, checksum: str
+    change: Transaction,
+    analysis_set: AnalysisSet,
+    cuts: Sequence[Version],
+    was_gone: bool,
+    checksum: str,
 ) -> tuple[list[Mapping], list[str]]:
     """Stage a dated copy of the current cut. Return the records of all earlier cuts, and notes."""
     study, name = change.study, analysis_set.name
-    cuts = cuts_of(study, name)
     records = [
         {k: v for k, v in cut.record.items() if k not in ("file", "role", "source")} for cut in cuts
     ]
-    if not cuts or _is_gone(study, cuts[0]):
+    if not cuts or was_gone:
         for output in (analysis_set.file, companion(analysis_set.file, SIDECAR)):
             if cuts and (study.layout.folder / output).exists():
                 raise IntegrityError(
@@ -205,7 +209,7 @@ def _archive_last_cut(
     except ValueError:
         day = date.today()
     dated = records[0]["parquet"] = free_name(study, name, str(day))
-    if _is_gone(study, last):
+    if was_gone:
         return records, [
             "The last cut was missing. `hvti verify` fails until it is restored as "
             f"{ARCHIVE_NAME}/{dated}."

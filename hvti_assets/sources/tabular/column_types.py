@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.errors import HvtiError, nearest
+from hvti_assets.errors import HvtiError, listing, nearest
 from hvti_assets.sources.options import ColumnType, DateOrder, ReadOptions
 from hvti_assets.sources.table import refusal
 from hvti_assets.sources.tabular import spelling
@@ -86,11 +86,6 @@ def declared_types(path: Path, options: ReadOptions, names: list[str]) -> dict[i
             error = refusal(path, cause, f"correct `types` under {options.settings_at}")
             raise HvtiError(f"{error}{nearest(name, filter(None, names))}")
     return {places[name.lower()]: kind for name, kind in options.types.items()}
-
-
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 10:,} more" if len(names) > 10 else ""
-    return ", ".join(names[:10]) + more
 
 
 class TypeChooser:

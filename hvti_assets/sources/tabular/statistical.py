@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyreadstat
 from numpy.typing import NDArray
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import HvtiError, listing
 from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import (
     CHUNK_BYTES,
@@ -24,7 +24,6 @@ from hvti_assets.sources.table import (
     number_code,
     refusal,
 )
-from hvti_assets.sources.tabular.column_types import listing
 from hvti_assets.sources.tabular.epochs import Clock, clocks
 
 # ReadStat drops a bad last byte unseen, so it is asked for one character a byte, decoded here.

@@ -15,11 +15,10 @@ import openpyxl
 from openpyxl.styles.numbers import is_datetime
 from openpyxl.utils import get_column_letter
 
-from hvti_assets.errors import HvtiError, nearest
+from hvti_assets.errors import HvtiError, listing, nearest
 from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import refusal
 from hvti_assets.sources.tabular.cells import Row, quote
-from hvti_assets.sources.tabular.column_types import listing
 from hvti_assets.sources.tabular.grid import GridTable
 
 MAX_UNPACKED_BYTES = 2 << 30
