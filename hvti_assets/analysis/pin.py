@@ -86,8 +86,13 @@ class Pin:
 def _holder(study: StudyFolder, name: str, items: list[Mapping]) -> Named:
     """Find what now holds the recorded data: its dataset may have been renamed since."""
     names = [canonical(name)] * (canonical(name) in study.datasets or bool(cuts_of(study, name)))
-    for candidate in (*names, *study.datasets):
-        named = look_up(study, candidate)
+    candidates = [look_up(study, candidate) for candidate in (*names, *study.datasets)]
+    # Another dataset can hold an equal table with other special missings, so the very file wins.
+    read = [(item.get("version"), item["sha256"]) for item in items]
+    candidates.sort(
+        key=lambda named: all((v.parquet, v.sha256) not in read for v in named.versions)
+    )
+    for named in candidates:
         if any(_recorded(named, item) for item in items):
             return replace(named, name=canonical(name))
     return look_up(study, name)

@@ -1,10 +1,11 @@
 import json
 import sys
 
+import pandas as pd
 import pytest
 
 import hvti_assets as hvti
-from tests.support.studies import configure, contents, make_study, rebuild
+from tests.support.studies import configure, contents, make_study, patients, rebuild, write_sas
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 
@@ -120,6 +121,25 @@ def test_a_pin_outlives_the_renaming_of_its_dataset(study):
     configure(study.root, built="cohort.sas7bdat")
     study.register()
     assert paper.load("built").equals(used) and len(study.load("built")) == 25
+
+
+@pytest.mark.parametrize("twin", ["another", "cohort"])
+def test_a_pin_keeps_its_special_missings_beside_an_equal_table(tmp_path, twin):
+    def write(name, code):
+        frame = patients(EF=pd.Series([code, *[1.0] * 19], dtype=object))
+        write_sas(tmp_path / f"datasets/{name}.sas7bdat", frame, missing_user_values={"EF": [code]})
+
+    write("built", "A")
+    study = hvti.open_study(configure(tmp_path, built="built.sas7bdat"))
+    study.register()
+    study.load("built")
+    paper = pinned(study)
+    (tmp_path / "datasets/built.sas7bdat").unlink()
+    rebuild(tmp_path, name="cohort")
+    write(twin, "B")
+    configure(tmp_path, built="cohort.sas7bdat")
+    study.register()
+    assert list(paper.special_missing("built")["code"]) == [".A"]
 
 
 def test_saving_never_destroys_a_pin_or_another_kind_of_file(study):
