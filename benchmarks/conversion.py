@@ -3,20 +3,13 @@
 import os
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 from benchmarks.measure import BIN, Cost, call, run, show
 
 USUAL = "import sys, pyreadstat; pyreadstat.read_sas7bdat(sys.argv[1])[0].to_parquet(sys.argv[2])"
-CASES = [
-    ("wide", "plain"),
-    ("wide", "RLE"),
-    ("wide", "RDC"),
-    ("text", "plain"),
-    ("text", "RLE"),
-    ("narrow", "plain"),
-    ("narrow", "RLE"),
-]
+CASES = list(product(("wide", "text", "narrow"), ("plain", "RLE", "RDC")))
 
 
 def _register(seed: Path, root: Path, size: int) -> tuple[str, Cost]:
@@ -38,16 +31,9 @@ def conversion(folder: Path, size: int) -> None:
         rust = run(BIN / "sas7bdat", "convert", source, "--out", out, "--overwrite", "--quiet")
         ratios = [f"{peer.seconds / ours.seconds:.2f}" for peer in (usual, rust)]
         peers.append([case, dimensions, ours, usual, rust, *ratios])
-        if shape == "wide":
-            dimensions, large = _register(seed, root, 10 * size)
-            growth.append(
-                [
-                    case,
-                    dimensions,
-                    large,
-                    *(f"{b / a:.2f}" for a, b in zip(ours, large, strict=True)),
-                ]
-            )
+        dimensions, large = _register(seed, root, 10 * size)
+        ratios = [f"{after / before:.2f}" for before, after in zip(ours, large, strict=True)]
+        growth.append([case, dimensions, large, *ratios])
     headings = [
         "Table",
         "Rows by columns",

@@ -1,5 +1,8 @@
 """The `hvti` command."""
 
+import atexit
+import gc
+
 import click
 
 from hvti_assets.cli import reading, starting, writing
@@ -9,6 +12,8 @@ from hvti_assets.cli import reading, starting, writing
 @click.version_option(package_name="hvti-assets")
 def main() -> None:
     """Keep immutable, checksummed versions of a study's SAS data."""
+    # Collecting the libraries' objects at exit would only add a fifth of a second.
+    atexit.register(gc.freeze)
 
 
 for _module in (starting, reading, writing):

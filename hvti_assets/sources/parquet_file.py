@@ -14,7 +14,7 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.sources.r_metadata import schema_for
 from hvti_assets.sources.table import CHUNK_BYTES, Column
 
-GROUP_BYTES = 48 << 20
+GROUP_BYTES = 80 << 20
 """The least that a row group holds. Its writer and its readers keep a record of every column of
 every group in memory, so a master needs large groups."""
 

@@ -148,11 +148,11 @@ def test_an_unreadable_catalog_never_blocks_the_data(tmp_path):
 
 
 def test_a_fast_path_that_disagrees_gives_way_to_pyreadstat(tmp_path, monkeypatch):
-    path, split_rows = write_sas(tmp_path / "t.sas7bdat", patients(200)), data_set.split_rows
+    path, row_blocks = write_sas(tmp_path / "t.sas7bdat", patients(200)), data_set.row_blocks
     monkeypatch.setattr(
         data_set,
-        "split_rows",
-        lambda rows, *rest: split_rows(rows[::-1] if len(rows) < 150 else rows, *rest),
+        "row_blocks",
+        lambda *file: (rows[[*range(198), 199, 198]] for rows in row_blocks(*file)),
     )
     result = converted(path, chunk_rows=150)
     assert result.reader.startswith("pyreadstat")

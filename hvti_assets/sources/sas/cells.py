@@ -1,9 +1,9 @@
-"""Cut fixed-width rows, held as a matrix of bytes, into raw columns."""
+"""Cut fixed-width rows, held as matrices of bytes, into raw columns."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from string import ascii_uppercase
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from hvti_assets.errors import count
 from hvti_assets.sources.sas.identify import COPY_AGAIN
-from hvti_assets.sources.sas.raw import Bytes, Numbers, Raw, missing_values
+from hvti_assets.sources.sas.raw import Bytes, FastPathError, Numbers, Raw, missing_values
 from hvti_assets.sources.table import refusal
 
 NumberLayout = Literal["<", ">", "ibm"]
@@ -29,20 +29,63 @@ class Cell(NamedTuple):
     is_text: bool
 
 
-def split_rows(rows: Bytes, cells: Sequence[Cell], layout: NumberLayout) -> list[Raw]:
-    columns = {cell: _text(rows, cell) for cell in cells if cell.is_text}
-    for run in _runs(cell for cell in cells if not cell.is_text):
-        for cell, bits in zip(run, _number_bits(rows, run, layout), strict=True):
-            columns[cell] = _from_ibm(bits) if layout == "ibm" else bits.view(np.float64)
-    return [columns[cell] for cell in cells]
+def column_chunks(
+    blocks: Iterable[Bytes], total: int, rows: int, cells: Sequence[Cell], layout: NumberLayout
+) -> Iterator[list[Raw]]:
+    """Regroup blocks that hold `total` rows in all into chunks of columns, `rows` long."""
+    chunk = _Chunk(min(rows, total), cells, layout)
+    for block in blocks:
+        while len(block):
+            if not total:
+                raise FastPathError
+            block = block[chunk.add(block) :]
+            if not chunk.room:
+                total -= chunk.size
+                yield chunk.take_columns()
+                chunk = _Chunk(min(rows, total), cells, layout)
 
 
-def _text(rows: Bytes, cell: Cell) -> pa.BinaryArray:
-    packed = rows[:, cell.offset : cell.offset + cell.width].view(f"V{cell.width}").copy()
-    offsets = np.arange(0, (len(rows) + 1) * cell.width, cell.width, dtype=np.int32)
+class _Chunk:
+    """Columns that are filled from rows, a block at a time."""
+
+    def __init__(self, size: int, cells: Sequence[Cell], layout: NumberLayout) -> None:
+        self.size, self.room, self._cells, self._layout = size, size, cells, layout
+        self._texts = {cell: _allocate(size, f"V{cell.width}") for cell in cells if cell.is_text}
+        self._numbers = [
+            (run, _allocate(len(run) * size, "u8").reshape(len(run), size))
+            for run in _runs(cell for cell in cells if not cell.is_text)
+        ]
+
+    def add(self, block: Bytes) -> int:
+        """Take as many rows as there is room for, and return their count."""
+        rows = block[: self.room]
+        span = slice(self.size - self.room, self.size - self.room + len(rows))
+        for (offset, width, _), padded in self._texts.items():
+            padded[span] = rows[:, offset : offset + width].view(padded.dtype)[:, 0]
+        for run, bits in self._numbers:
+            _transpose(rows, run, self._layout, bits[:, span])
+        self.room -= len(rows)
+        return len(rows)
+
+    def take_columns(self) -> list[Raw]:
+        columns = {cell: _trimmed(self._texts.pop(cell)) for cell in list(self._texts)}
+        for run, numbers in self._numbers:
+            for cell, bits in zip(run, numbers, strict=True):
+                columns[cell] = _from_ibm(bits) if self._layout == "ibm" else bits.view(np.float64)
+        self._numbers.clear()
+        return [columns[cell] for cell in self._cells]
+
+
+def _allocate(size: int, dtype: str) -> NDArray[Any]:
+    """Take memory from Arrow's pool, which reuses it from chunk to chunk."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(dtype).itemsize), dtype)
+
+
+def _trimmed(padded: NDArray[np.void]) -> pa.BinaryArray:
+    offsets = np.arange(0, padded.nbytes + 1, padded.itemsize, dtype=np.int32)
     # Typed as a string only so that Arrow trims it; the ASCII kernels never decode.
-    padded = pa.StringArray.from_buffers(len(rows), pa.py_buffer(offsets), pa.py_buffer(packed))
-    return pc.ascii_rtrim(padded, " \0").view(pa.binary())
+    text = pa.StringArray.from_buffers(len(padded), pa.py_buffer(offsets), pa.py_buffer(padded))
+    return pc.ascii_rtrim(text, " \0").view(pa.binary())
 
 
 def _runs(cells: Iterable[Cell]) -> list[list[Cell]]:
@@ -56,11 +99,11 @@ def _runs(cells: Iterable[Cell]) -> list[list[Cell]]:
     return runs
 
 
-def _number_bits(rows: Bytes, run: Sequence[Cell], layout: NumberLayout) -> NDArray[np.uint64]:
-    """Return a run of numbers as 64-bit words, one row of the result per column."""
+def _transpose(
+    rows: Bytes, run: Sequence[Cell], layout: NumberLayout, bits: NDArray[np.uint64]
+) -> None:
+    """Write a run of numbers as 64-bit words, one row of `bits` per column."""
     start, width, _ = run[0]
-    bits = np.frombuffer(pa.allocate_buffer(8 * len(run) * len(rows)), np.uint64)
-    bits = bits.reshape(len(run), len(rows))
     step = max(64, _CACHE_BYTES // (8 * len(run)))  # Transposing is slow outside the cache.
     for first in range(0, len(rows), step):
         cells = rows[first : first + step, start : start + width * len(run)]
@@ -70,7 +113,6 @@ def _number_bits(rows: Bytes, run: Sequence[Cell], layout: NumberLayout) -> NDAr
             whole[:, :, kept] = cells.reshape(len(cells), len(run), width)
             cells = whole.reshape(len(cells), -1)
         bits[:, first : first + step] = cells.view("<u8" if layout == "<" else ">u8").T
-    return bits
 
 
 def _from_ibm(bits: NDArray[np.uint64]) -> Numbers:

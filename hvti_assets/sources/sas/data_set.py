@@ -8,11 +8,11 @@ from typing import BinaryIO
 import numpy as np
 
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import check_zero_tail, split_rows
-from hvti_assets.sources.sas.compressed import compressed_chunks
+from hvti_assets.sources.sas.cells import check_zero_tail, column_chunks
 from hvti_assets.sources.sas.header import ENCODING_AT, damaged, read_header
-from hvti_assets.sources.sas.pages import SKIPPED, deleted_rows, scan_pages
+from hvti_assets.sources.sas.pages import scan_pages
 from hvti_assets.sources.sas.raw import Bytes, FastPathError, Raw, SasFile
+from hvti_assets.sources.sas.rows import row_blocks
 from hvti_assets.sources.sas.view import open_view, patched
 from hvti_assets.sources.table import refusal
 
@@ -63,38 +63,10 @@ class DataSetFile(SasFile):
         return open_view(self.path, [part for span in spans for part in patched(span, patches)])
 
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
-        header, pages = self._header, self._pages
         if not self._mapped:
             raise FastPathError
-        if pages.stored.any():
-            if np.any(pages.live > pages.stored):
-                raise FastPathError
-            for matrix in self._stored_chunks(rows):
-                yield split_rows(matrix, pages.cells, header.order)
-        elif self.n_rows:
-            hidden = dict.fromkeys(pages.deleted_pointers, bytes([SKIPPED]))
-            whole = range(header.span(0, header.page_count).stop)
-            yield from compressed_chunks(
-                open_view(self.path, patched(whole, hidden)), self.n_rows, rows
-            )
-
-    def _stored_chunks(self, rows: int) -> Iterator[Bytes]:
-        """Gather uncompressed rows into one matrix, which is reused for each chunk."""
-        matrix = np.empty((min(rows, self.n_rows), self._pages.row_length), np.uint8)
-        filled = 0
-        with self.path.open("rb") as file:
-            for page in map(int, np.flatnonzero(self._pages.live)):
-                waiting = self._page_rows(page, self._read_page(file, page))
-                if page in self._pages.deleted:
-                    waiting = waiting[~deleted_rows(self._pages.deleted[page], len(waiting))]
-                while taken := min(len(waiting), len(matrix) - filled):
-                    matrix[filled : filled + taken], waiting = waiting[:taken], waiting[taken:]
-                    filled += taken
-                    if filled == len(matrix):
-                        yield matrix
-                        filled = 0
-        if filled:
-            yield matrix[:filled]
+        blocks = row_blocks(self.path, self._header, self._pages)
+        return column_chunks(blocks, self.n_rows, rows, self._pages.cells, self._header.order)
 
     def _read_page(self, file: BinaryIO, page: int) -> Bytes:
         file.seek(self._header.span(page, page).start)
@@ -102,13 +74,6 @@ class DataSetFile(SasFile):
         if len(data) < self._header.page_size:
             raise damaged(self.path, "it shrank while it was read")
         return np.frombuffer(data, np.uint8)
-
-    def _row_span(self, page: int) -> slice:
-        start = self._pages.mixed_starts.get(page, self._header.page_header)
-        return slice(start, start + int(self._pages.stored[page]) * self._pages.row_length)
-
-    def _page_rows(self, page: int, data: Bytes) -> Bytes:
-        return data[self._row_span(page)].reshape(-1, self._pages.row_length)
 
     def _check_tail(self) -> list[str]:
         """Look for zeros that start inside the last page, where the counts cannot show them."""
@@ -118,11 +83,11 @@ class DataSetFile(SasFile):
         with self.path.open("rb") as file:
             data = self._read_page(file, last)
             first = int(np.argmax(pages.stored[:last] > 0)) if last else last
-            earlier = self._page_rows(first, self._read_page(file, first))[: None if last else 0]
+            earlier = pages.stored_rows(first, self._read_page(file, first))[: None if last else 0]
         if pages.stored[last]:
-            if data[self._row_span(last).stop :].any():
+            if data[pages.row_span(last).stop :].any():
                 return []
-            return check_zero_tail(self.path, self._page_rows(last, data), pages.cells, earlier)
+            return check_zero_tail(self.path, pages.stored_rows(last, data), pages.cells, earlier)
         offset, length = max(pages.last_pointer_rows)
         if data[offset + length :].any():
             return []

@@ -17,7 +17,11 @@ from numpy.typing import NDArray
 
 Numbers: TypeAlias = NDArray[np.float64]
 Bytes: TypeAlias = NDArray[np.uint8]
+Counts: TypeAlias = NDArray[np.int64]
 Raw: TypeAlias = "Numbers | pa.BinaryArray"
+
+BLOCK_BYTES = 2 << 20
+"""How much of a file is handled at a time: little enough to stay in the processor's cache."""
 
 # A code's tag is its place in this order, or else its ASCII value. Both occur in real files.
 _ORDER = "_." + ascii_uppercase

@@ -1,6 +1,7 @@
 """A SAS file as typed, decoded chunks, cross-checked against pyreadstat."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,9 +28,9 @@ from hvti_assets.sources.table import (
 )
 
 _CHECKED_ROWS = 64
-# Larger chunks cost memory at once; smaller ones cost it as the parquet's footer grows.
-_CHUNK_BYTES = 96 << 20
-_MAX_CHUNK_ROWS = 1 << 20
+# Larger chunks cost memory; smaller ones cost time, since each column of each is a few calls.
+_CHUNK_BYTES = 32 << 20
+_MAX_CHUNK_ROWS = 1 << 18
 _LABEL_WIDTHS = (40, 256)
 _WIDER = {
     pa.timestamp("us"): "timestamp",
@@ -110,7 +111,7 @@ class SasTable(SourceTable):
     def _checked_chunks(self) -> Iterator[list[Raw]]:
         """Yield the fast path's chunks while its first and last rows and its count hold up."""
         total, start = self._file.n_rows, 0
-        for raw in self._file.fast_chunks(self._chunk_rows):
+        for raw in _one_ahead(self._file.fast_chunks(self._chunk_rows)):
             size = len(raw[0]) if raw else 0
             if len(raw) != len(self.columns) or not 0 < size <= total - start:
                 raise FastPathError
@@ -126,9 +127,7 @@ class SasTable(SourceTable):
             raise FastPathError
 
     def _reference_chunks(self) -> Iterator[list[Raw]]:
-        # pyreadstat makes a Python object of each cell, so a chunk costs several times its size.
         total, step = self._file.n_rows, self._chunk_rows
-        step = step // 2 if step > 1024 else step
         for start in range(0, total, step):
             rows = min(step, total - start)
             raw = self._file.reference_rows(start, rows)
@@ -174,3 +173,12 @@ class SasTable(SourceTable):
             f"Stored as {_WIDER[stored]}, since not every value fits a {kind}: {', '.join(names)}."
             for (kind, stored), names in widened.items()
         ]
+
+
+def _one_ahead(chunks: Iterator[list[Raw]]) -> Iterator[list[Raw]]:
+    """Read each chunk on a second thread, while the one before it is being converted."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, chunks, None)
+        while (chunk := coming.result()) is not None:
+            coming = thread.submit(next, chunks, None)
+            yield chunk

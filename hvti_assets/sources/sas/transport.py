@@ -8,10 +8,10 @@ import numpy as np
 
 from hvti_assets.errors import count
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import Cell, check_zero_tail, split_rows
+from hvti_assets.sources.sas.cells import Cell, check_zero_tail, column_chunks
 from hvti_assets.sources.sas.header import damaged
 from hvti_assets.sources.sas.identify import COPY_AGAIN
-from hvti_assets.sources.sas.raw import Bytes, Raw, SasFile
+from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, Raw, SasFile
 from hvti_assets.sources.sas.view import open_view
 from hvti_assets.sources.table import refusal
 
@@ -107,10 +107,9 @@ class TransportFile(SasFile):
         return np.frombuffer(data, np.uint8).reshape(rows, self._length)
 
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
-        for start in range(0, self.n_rows, rows):
-            yield split_rows(
-                self._matrix(start, min(rows, self.n_rows - start)), self._cells, "ibm"
-            )
+        step, total = max(1, BLOCK_BYTES // self._length), self.n_rows
+        blocks = (self._matrix(start, min(step, total - start)) for start in range(0, total, step))
+        return column_chunks(blocks, total, rows, self._cells, "ibm")
 
     def reference_rows(self, start: int, rows: int) -> list[Raw]:
         # A row of zeros at the end stops pyreadstat from dropping blank rows before it.
@@ -121,9 +120,8 @@ class TransportFile(SasFile):
         ]
         columns = readstat.read_rows(self.path, open_view(self.path, pieces), 0, rows)
         # It gives no special missing codes for this format, so they come from the bytes.
-        for column, coded in zip(
-            columns, split_rows(self._matrix(start, rows), self._cells, "ibm"), strict=True
-        ):
+        [ours] = column_chunks([self._matrix(start, rows)], rows, rows, self._cells, "ibm")
+        for column, coded in zip(columns, ours, strict=True):
             if isinstance(column, np.ndarray) and len(column) == rows:
                 np.copyto(column, coded, where=np.isnan(column) & np.isnan(coded))
         return columns

@@ -1,0 +1,133 @@
+"""Read the pages of a .sas7bdat file some megabytes at a time, with their headings and pointers.
+
+A page starts with its type, a count of blocks and a count of pointers. Each pointer leads to a
+piece of metadata or to one row of a compressed file. Uncompressed rows follow the pointers.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hvti_assets.errors import HvtiError
+from hvti_assets.sources.sas.header import Header, damaged
+from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, Counts
+
+DATA, MIXED = 0x0100, 0x0200
+ROW_SIZE, COLUMN_SIZE, ATTRIBUTES, COLUMN_TEXT = 0xF7F7F7F7, 0xF6F6F6F6, 0xFFFFFFFC, 0xFFFFFFFD
+
+_KIND, _INDEX = 0x0F00, 0x8000
+_STORED, _SKIPPED, _COMPRESSED, _DELETED = 0, 1, 4, 5
+_SIGNATURES = [ROW_SIZE, COLUMN_SIZE, 0xFFFFFC00, 0xFFFFFBFE]
+_LOWEST_COLUMN_SIGNATURE = 0xFFFFFFF8
+
+
+class Pointers(NamedTuple):
+    """The pointers on a run of pages, in order. A narrow file has one for every 50 bytes."""
+
+    start: Counts
+    """Where its target lies in the run's bytes."""
+    length: Counts
+    is_compressed: NDArray[np.bool_]
+    is_used: NDArray[np.bool_]
+    """Whether it leads to metadata or a row, even a deleted one. If so, that is on its page."""
+    rows: Counts
+    """The places in these arrays of the rows that are not deleted."""
+    metadata: dict[int, int]
+    """The signature of each piece of metadata, by its place."""
+    others: int
+    """How many are of other kinds, as for rows that an update moved to another page."""
+
+
+class PageRun:
+    """Consecutive pages in memory, examined all at once."""
+
+    def __init__(self, path: Path, header: Header, first: int, data: Bytes) -> None:
+        self.path, self.header, self.first, self.data = path, header, first, data
+        self.bases = np.arange(0, len(data), header.page_size)
+        self.types, self.blocks, self.n_pointers = (
+            self.integers(self.bases + 4 * header.word + skip, 2) for skip in (0, 2, 4)
+        )
+        self.kinds = np.where(self.types & _INDEX, _INDEX, self.types & _KIND)
+        self.n_pointers[np.isin(self.kinds, (_INDEX, DATA))] = 0
+        self.bounds = np.concatenate([[0], np.cumsum(self.n_pointers)])
+        """Where each page's pointers start among those of the run, and where the last end."""
+        self.pointer_ends = header.page_header + self.n_pointers * 3 * header.word
+        self.require(self.pointer_ends <= header.page_size)
+
+    def integers(self, offsets: Counts, size: int) -> Counts:
+        dtype = f"{self.header.order}u{size}"
+        every: NDArray[Any] = np.ndarray(len(self.data) - size + 1, dtype, self.data, 0, (1,))
+        return every[offsets].astype(np.int64)
+
+    def pages_of(self, places: Any) -> Counts:
+        """Return the page in the run that each of these pointers is on."""
+        return cast(Counts, np.searchsorted(self.bounds, places, side="right") - 1)
+
+    def _damaged(self, page: Any) -> HvtiError:
+        return damaged(self.path, f"page {self.first + page + 1:,} is not laid out as it should be")
+
+    def require(self, page_is_sound: NDArray[np.bool_]) -> None:
+        if not page_is_sound.all():
+            raise self._damaged(np.argmin(page_is_sound))
+
+    def refuse_pointers(self, places: Counts) -> None:
+        if len(places):
+            raise self._damaged(self.pages_of(places)[0])
+
+    def pointers(self) -> Pointers:
+        table, size = self._pointer_table(), self.header.page_size
+        offset, length = table["offset"].astype(np.int64), table["length"].astype(np.int64)
+        flag = table["flag"].copy()
+        is_set = (length != 0) & (flag != _SKIPPED)
+        is_used = is_set & ((flag == _STORED) | (flag == _COMPRESSED) | (flag == _DELETED))
+        inside = (offset >= self.pointer_ends.repeat(self.n_pointers)) & (offset <= size)
+        inside &= (length > 0) & (length <= size - offset)
+        self.refuse_pointers(np.flatnonzero(is_used & ~inside))
+        start = offset + self.bases.repeat(self.n_pointers)
+
+        stored = np.flatnonzero(is_used & (flag == _STORED))
+        signature = self._signatures(start[stored]) * (length[stored] > self.header.word)
+        is_metadata = (signature >= _LOWEST_COLUMN_SIGNATURE) | np.isin(signature, _SIGNATURES)
+        is_metadata |= table["may_be_row"][stored] == 0
+        places = stored[is_metadata]
+        is_row = is_used & (flag != _DELETED)
+        is_row[places] = False
+        return Pointers(
+            start=start,
+            length=length,
+            is_compressed=flag == _COMPRESSED,
+            is_used=is_used,
+            rows=np.flatnonzero(is_row),
+            metadata=dict(zip(places.tolist(), signature[is_metadata].tolist(), strict=True)),
+            others=int(np.count_nonzero(is_set & ~is_used)),
+        )
+
+    def _pointer_table(self) -> NDArray[np.void]:
+        header, word = self.header, f"{self.header.order}u{self.header.word}"
+        spans = zip(self.bases.tolist(), self.pointer_ends.tolist(), strict=True)
+        tables = [self.data[base + header.page_header : base + end] for base, end in spans]
+        fields = [("offset", word), ("length", word), ("flag", "u1"), ("may_be_row", "u1")]
+        return np.concatenate(tables).view([*fields, ("unused", f"V{header.word - 2}")])
+
+    def _signatures(self, starts: Counts) -> Counts:
+        starts = np.minimum(starts, len(self.data) - self.header.word)
+        first = self.integers(starts, 4)
+        if self.header.word == 8 and self.header.order == ">":
+            return np.where(first == 0xFFFFFFFF, self.integers(starts + 4, 4), first)
+        return first
+
+
+def page_runs(path: Path, header: Header) -> Iterator[PageRun]:
+    """Yield all the pages. Each run takes over the memory of the one before it."""
+    step = min(header.page_count, max(1, BLOCK_BYTES // header.page_size))
+    memory = np.empty(step * header.page_size, np.uint8)
+    with path.open("rb") as file:
+        file.seek(header.size)
+        for first in range(0, header.page_count, step):
+            data = memory[: (header.page_count - first) * header.page_size]
+            if file.readinto(data.data) < len(data):
+                raise damaged(path, "it shrank while it was read")
+            yield PageRun(path, header, first, data)
