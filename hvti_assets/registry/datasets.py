@@ -159,7 +159,7 @@ class _Finder:
         by_file = {d.source.name: d for d in reversed(self.found.values())}
         for entry in recorded:
             if dataset := by_file.get(entry.file):
-                self.found[dataset.name] = replace(dataset, entry=entry)
+                self._give(entry, dataset)
             elif entry.is_versioned or entry.is_promoted:
                 left.append(entry)
         for entry in left:
@@ -175,7 +175,12 @@ class _Finder:
                     heir = replace(
                         heir, skipped=f"it is listed under pipeline.ignore in {CONFIG_NAME}"
                     )
-            self.found[heir.name] = replace(heir, entry=entry)
+            self._give(entry, heir)
+
+    def _give(self, entry: Entry, dataset: Dataset) -> None:
+        parquet = entry.raw["parquet"] if entry.is_versioned else f"{entry.stem}.parquet"
+        options = replace(dataset.options, earlier=self.layout.folder / str(parquet))
+        self.found[dataset.name] = replace(dataset, entry=entry, options=options)
 
     def hold_misspelt(self) -> None:
         """Hold back a dataset whose settings seem to stand under a misspelling of its name."""

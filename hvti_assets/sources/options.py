@@ -24,6 +24,8 @@ class ReadOptions:
     date_order: DateOrder | None = None
     types: Mapping[str, ColumnType] = field(default_factory=dict)
     """Declared types by column name, in any case."""
+    earlier: Path | None = None
+    """The parquet of the dataset's current version, whose column names are known to be names."""
     chunk_rows: int | None = None
     reference: bool = False
     """Read SAS files with pyreadstat alone, never by the fast path."""

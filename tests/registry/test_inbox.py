@@ -36,6 +36,23 @@ def sync(inbox, *options, status=0):
     return {row["file"]: (row["status"], row["result"]) for row in rows}
 
 
+def test_a_first_row_that_could_be_data_is_published_nowhere(inbox):
+    (inbox / "dm.csv").write_text("Secret,Rome\nLee,Oslo\n")
+    [row] = command_json("sync", "--study", inbox, status=1)
+    assert "header_row: 1" in row["error"] and "Secret" not in str(row)
+    assert not (inbox.parent / "manifest.yaml").exists()
+
+
+def test_a_table_of_text_is_known_by_the_names_of_its_current_version(inbox):
+    (inbox / "dm.csv").write_text("Surname,City\nLee,Rome 1\n")
+    assert sync(inbox) == {"dm.csv": ("new", "success")}
+    (inbox / "dm.csv").write_text("Surname,CITY,Ward\nLee,Rome,East\n")
+    assert sync(inbox) == {"dm.csv": ("changed", "success")}
+    command("verify", "--deep", "--study", inbox)
+    (inbox / "dm.csv").write_text("Kim,Oslo,West\nLee,Rome,East\n")
+    assert sync(inbox, status=1) == {"dm.csv": ("changed", "error")}
+
+
 def test_three_monthly_drops(inbox):
     (inbox / "dm.csv").write_text("id,age\n001,50\n002,61\n")
     before = contents(inbox.parent)

@@ -67,6 +67,12 @@ def test_every_way_of_saving_gives_the_same_table(csv, form):
         ('"secret","007"\n"other","012"\n', "line 1 holds numbers"),
         ("secret,F\nother,M\nthird,F\n", "header_row"),
         ("secret-001,Ann\nsecret-002,Bob\n", "header_row"),
+        ("Secret,Rome\nLee,Oslo\n", "nothing tells line 1 from a row of data"),
+        ("SECRET,ROME\nLEE,NEW YORK\nKIM,OSLO\n", "nothing tells line 1"),
+        ("Ann Secret,mild\n", "nothing tells line 1"),
+        ("SECRET001\n", "nothing tells line 1"),
+        ("PATIENT,SECRET\ndrug,route\nAspirin,By mouth\n", "nothing tells line 1"),
+        ("Patient,Secret\nVisit,Site\nV1,Rome\nV2,Oslo\n", "nothing tells line 1"),
         ("name\nSecret, Ann\nLee, Bob\n", "header_row: 2"),
         ("Study,Secret\nRows,2\n\nid,age\n1,50\n2,60\n", "line 1 or 4"),
         ("Secret\n" * 101 + "\na,b\n1,2\n3,4\n", "first 100 lines"),
@@ -88,10 +94,10 @@ def test_refusals_name_the_cause_and_no_cell(csv, content, words):
         ('"Title\nid,2024\nx,1\n', {"header_row": 2}, {"id": ["x"], "2024": [1]}),
         ("a,,c\n1,2,3\n", {"header_row": 1}, {"a": [1], "column_2": [2], "c": [3]}),
         ('"","a"\n"1",5\n', {}, {"column_1": ["1"], "a": [5]}),
-        ("a;b,c\nx;y,z\n", {"delimiter": ";"}, {"a": ["x"], "b,c": ["y,z"]}),
+        ("a;b,c\nx1;y,z\n", {"delimiter": ";"}, {"a": ["x1"], "b,c": ["y,z"]}),
         (b"a\n\x92\n", {"encoding": "cp1252"}, {"a": ["\u2019"]}),
         ("a,b\nx,1\nSum,3\n", {"types": {"A": "text"}}, {"a": ["x", "Sum"], "b": [1, 3]}),
-        ("note\nx\ny;z\nw\n", {}, {"note": ["x", "y;z", "w"]}),
+        ("note\nNo\ny;z\nYes\n", {}, {"note": ["No", "y;z", "Yes"]}),
         ("ID,NA,dead\n1,140,dead\n", {}, {"ID": [1], "NA": [140], "dead": ["dead"]}),
         ('a\n1\n""\nNA\n', {}, {"a": [1, None, None]}),
         ("a,b\n", {}, {"a": [], "b": []}),
@@ -100,6 +106,20 @@ def test_refusals_name_the_cause_and_no_cell(csv, content, words):
 )
 def test_unusual_layouts(csv, content, how, values):
     assert Read(csv(content), **how).values == values
+
+
+@pytest.mark.parametrize(
+    ("content", "how"),
+    [
+        ("site_name,city\nGeneral Hospital,Rome\n", {}),
+        ("SITE,CITY\nGeneral Hospital,Rome\n", {}),
+        ("Subject ID,Surname\nS-1,Lee\nS-22,Kim\n", {}),
+        ("Surname,Sex\n" + "Lee,F\nKim,M\n" * 10, {}),
+        ("Surname,City\nLee,Rome\n", {"header_row": 1}),
+    ],
+)
+def test_a_header_above_text_alone_is_taken_when_something_shows_it(csv, content, how):
+    assert ",".join(Read(csv(content), **how).values) == content.splitlines()[0]
 
 
 @pytest.mark.parametrize(

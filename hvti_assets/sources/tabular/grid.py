@@ -16,7 +16,7 @@ from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import Chunk, Column, SourceTable, refusal
 from hvti_assets.sources.tabular.cells import Block, Fit, Row, has, is_value, unquote
 from hvti_assets.sources.tabular.column_types import Evidence, Reading, TypeChooser, declared_types
-from hvti_assets.sources.tabular.header import find_header, sample
+from hvti_assets.sources.tabular.header import find_header, sample, unclear_header
 
 BLOCK_CELLS = 1 << 20
 BLOCK_CHARACTERS = 32 << 20
@@ -62,7 +62,7 @@ class GridTable(SourceTable):
     def _survey(self) -> None:
         """Read the whole table once, to settle its columns."""
         rows = sample(self._rows())
-        at = find_header(self.path, self.options, self.unit, rows)
+        at, self._header_is_sure = find_header(self.path, self.options, self.unit, rows)
         self._header_number = rows[at][0]
         self._names = [unquote(cell) for cell in self._shape_header(rows[at], rows[at + 1 :])]
         if at or self.options.header_row not in (None, 1):
@@ -118,8 +118,12 @@ class GridTable(SourceTable):
             size += block.codes.nbytes + block.numbers.nbytes + block.texts.nbytes
             kept = [*kept, block] if size <= KEPT_BYTES else []
         self._kept = kept if size <= KEPT_BYTES else None
-        if first and last:
+        if first:
             self._check_units_row(*first, evidence)
+        if not self._header_is_sure:  # Only now, since the faults above have better messages.
+            doubt = f"nothing tells {self.unit} {self._header_number} from a row of data"
+            raise unclear_header(self.path, self.options, self.unit, self._header_number, doubt)
+        if last:
             self._check_totals_row(*last, evidence)
         if self._blank_rows:
             self.notes.append(f"Skipped {count(self._blank_rows, 'blank row')} among the data.")

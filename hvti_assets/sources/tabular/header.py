@@ -1,18 +1,26 @@
 """Find the row of column names. A row of data must never be taken for it: names are published."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
+from hvti_assets.errors import HvtiError
 from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import refusal
 from hvti_assets.sources.tabular.cells import Block, Fit, Row, has, is_value, unquote
+from hvti_assets.sources.tabular.header_signs import resembles_data, stands_apart, was_registered
 
 MAX_TITLE_ROWS = 100
 _SAMPLE_ROWS = 2 * MAX_TITLE_ROWS
 _SAMPLE_CELLS = 500_000
+
+
+class Found(NamedTuple):
+    place: int
+    is_sure: bool
+    """False for a row that could as well be the first of a table of text with no header."""
 
 
 def sample(rows: Iterable[Row]) -> list[Row]:
@@ -30,13 +38,13 @@ def sample(rows: Iterable[Row]) -> list[Row]:
     return taken
 
 
-def find_header(path: Path, options: ReadOptions, unit: str, rows: Sequence[Row]) -> int:
-    """Return the header's place in `rows`, a sample that starts at `header_row` if that is set."""
+def find_header(path: Path, options: ReadOptions, unit: str, rows: Sequence[Row]) -> Found:
+    """Find the header in `rows`, a sample that starts at `header_row` if that is set."""
     if options.header_row is not None:
         if not rows or rows[0][0] != options.header_row:
             cause = f"has nothing on {unit} {options.header_row}, which `header_row` names"
             raise refusal(path, cause, f"correct `header_row` under {options.settings_at}")
-        return 0
+        return Found(0, True)
     if not rows:
         raise refusal(path, "holds no table", "export it again")
 
@@ -60,13 +68,14 @@ def find_header(path: Path, options: ReadOptions, unit: str, rows: Sequence[Row]
     def follows_gap(row: int) -> bool:
         return rows[row][0] > rows[row - 1][0] + 1
 
+    names, below = rows[at][1], [cells for _, cells in rows[at + 1 :]]
     proven = heads_values(at)
     doubt = ""
     if not wide[at] or at > MAX_TITLE_ROWS:
         at, doubt = 0, f"none of its first {MAX_TITLE_ROWS} {unit}s names most of the columns"
     elif values[at].any():
         doubt = f"{unit} {rows[at][0]} holds numbers or dates"
-    elif _resembles_data(rows[at][1], [cells for _, cells in rows[at + 1 :]], proven):
+    elif resembles_data(names, below, proven):
         doubt = f"{unit} {rows[at][0]} looks like the data below it"
     elif at and not proven and not follows_gap(at):
         doubt = f"{unit} {rows[at][0]} has more fields than what is above it"
@@ -76,22 +85,16 @@ def find_header(path: Path, options: ReadOptions, unit: str, rows: Sequence[Row]
                 at, doubt = later, f"they could be on {unit} {rows[at][0]} or {rows[later][0]}"
                 break
     if doubt:
-        advice = options.setting(f"header_row: {rows[at][0]}")
-        raise refusal(
-            path,
-            f"has no clear row of column names: {doubt}",
-            f"add the names if there are none; otherwise {advice}, with the {unit} that holds them",
-        )
-    return at
+        raise unclear_header(path, options, unit, rows[at][0], doubt)
+    return Found(at, proven or stands_apart(names, below) or was_registered(names, options.earlier))
 
 
-def _resembles_data(header: Sequence[str], below: Sequence[Sequence[str]], proven: bool) -> bool:
-    """Whether a name is shaped like the codes under it or, failing proof, recurs among them."""
-    for column, name in enumerate(map(unquote, header)):
-        under = {unquote(cells[column]) for cells in below if column < len(cells)} - {""}
-        if name in under and not proven:
-            return True
-        shape = re.sub(r"\d", "0", name)
-        if "00" in shape and {re.sub(r"\d", "0", text) for text in under - {name}} == {shape}:
-            return True
-    return False
+def unclear_header(
+    path: Path, options: ReadOptions, unit: str, number: int, doubt: str
+) -> HvtiError:
+    advice = options.setting(f"header_row: {number}")
+    return refusal(
+        path,
+        f"has no clear row of column names: {doubt}",
+        f"add the names if there are none; otherwise {advice}, with the {unit} that holds them",
+    )
