@@ -78,6 +78,8 @@ class Choice:
     """None to read the dataset's source file."""
     state: State
     notices: list[str] = field(default_factory=list)
+    codes_problem: str | None = None
+    """Why the version's special missing codes must not be given."""
 
 
 def parse_date(value: str | date, what: str) -> date:

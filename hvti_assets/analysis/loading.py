@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from hvti_assets.analysis.choice import Choice
 from hvti_assets.analysis.opened import convert_outside, open_converted, open_version
-from hvti_assets.errors import HvtiError, file_errors, nearest
+from hvti_assets.errors import HvtiError, IntegrityError, file_errors, nearest
 from hvti_assets.progress import bar
 from hvti_assets.registry.columns import stored_columns
 from hvti_assets.registry.state import registered_source
@@ -51,6 +51,8 @@ def read_choice(
                 special,
             )
     if with_special:
+        if choice.codes_problem:
+            raise IntegrityError(choice.codes_problem)
         with open_version(study, version) as opened:
             special = pa.Table.from_batches(opened.special_batches(), SPECIAL_SCHEMA)
             return read_table(

@@ -8,7 +8,7 @@ from hvti_assets.analysis.modes import is_final
 from hvti_assets.analysis.provenance import read_record
 from hvti_assets.errors import HvtiError, IntegrityError, StaleError, nearest
 from hvti_assets.registry.config import canonical
-from hvti_assets.registry.manifest import TELL, Mapping, Version
+from hvti_assets.registry.manifest import SPECIAL, TELL, Mapping, Version
 from hvti_assets.registry.state import dataset_state, registered_source
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.sets.state import cuts_of
@@ -51,12 +51,20 @@ class Pin:
                 "that this study does not record. Check that it is the right study; if so, "
                 f"restore its manifest, {TELL}."
             )
+        choice = Choice(named, version, "pinned")
+        if named.dataset and version.sha256 == item["sha256"] and not _same_codes(version, item):
+            problem = (
+                f"{version.parquet} holds the table that {self._file} read, but perhaps other "
+                "special missing codes, and the version that was read is not recorded. Load "
+                f"{named.name} without its codes, or restore the study's manifest, {TELL}."
+            )
+            choice = replace(choice, codes_problem=problem)
         if item.get("state") != "stale":
-            return Choice(named, version, "pinned")
+            return choice
         notice = f"{named.name} was already stale when {self._file} read it."
         if is_final(final) and named.dataset is None:
             raise StaleError(f"{notice} Load it without `final`, or cut it and save a new record.")
-        return Choice(named, version, "stale", [f"{notice} Its results were a draft."])
+        return replace(choice, state="stale", notices=[f"{notice} Its results were a draft."])
 
     def _item(self, named: Named, items: list[Mapping], selector: Selector) -> Mapping:
         """Find the load that this one repeats: the one asked for in the same words, if any."""
@@ -73,9 +81,13 @@ class Pin:
                     f"This study is pinned to {self._file}, which did not read {named.name} with "
                     f"{selector}. Leave that out, or open the study without `pin`."
                 )
-        found = {item["sha256"]: item for item in alike or items}
+        found = {_identity(named, item): item for item in alike or items}
         if len(found) > 1:
-            choices = " or ".join(f'version="{checksum[:12]}"' for checksum in found)
+            by_checksum = len({item["sha256"] for item in found.values()}) == len(found)
+            choices = " or ".join(
+                f'version="{item["sha256"][:12] if by_checksum else item.get("version")}"'
+                for item in found.values()
+            )
             raise HvtiError(
                 f"{self._file} read {len(found)} versions of {named.name}. Say which to load: "
                 f"{choices}."
@@ -88,9 +100,11 @@ def _holder(study: StudyFolder, name: str, items: list[Mapping]) -> Named:
     names = [canonical(name)] * (canonical(name) in study.datasets or bool(cuts_of(study, name)))
     candidates = [look_up(study, candidate) for candidate in (*names, *study.datasets)]
     # Another dataset can hold an equal table with other special missings, so the very file wins.
-    read = [(item.get("version"), item["sha256"]) for item in items]
     candidates.sort(
-        key=lambda named: all((v.parquet, v.sha256) not in read for v in named.versions)
+        key=lambda named: min(
+            (_distance(v, i) for v in named.versions for i in items if v.sha256 == i["sha256"]),
+            default=(True, True),
+        )
     )
     for named in candidates:
         if any(_recorded(named, item) for item in items):
@@ -100,7 +114,23 @@ def _holder(study: StudyFolder, name: str, items: list[Mapping]) -> Named:
 
 def _recorded(named: Named, item: Mapping) -> Version | None:
     exact = [version for version in named.versions if version.sha256 == item["sha256"]]
-    # Equal tables can differ in their special missings, so the recorded name comes first.
-    exact.sort(key=lambda version: version.parquet != item.get("version"))
+    exact.sort(key=lambda version: _distance(version, item))
     converted = [version for version in named.versions if version.source_sha256 == item["sha256"]]
     return next(iter(exact or converted[::-1]), None)
+
+
+def _distance(version: Version, item: Mapping) -> tuple[bool, bool]:
+    """Rank versions of one checksum: those with the recorded codes first, then by their name."""
+    return not _same_codes(version, item), version.parquet != item.get("version")
+
+
+def _same_codes(version: Version, item: Mapping) -> bool:
+    """Equal tables can differ in their special missings, which lie in a file of their own."""
+    if "missing_sha256" in item:
+        return bool(version.companions.get(SPECIAL) == item["missing_sha256"])
+    return version.parquet == item.get("version") or not version.is_ours
+
+
+def _identity(named: Named, item: Mapping) -> tuple[str, str | None]:
+    version = _recorded(named, item)
+    return item["sha256"], version.companions.get(SPECIAL) if version else None

@@ -11,7 +11,7 @@ from hvti_assets.analysis.choice import Choice, Selector
 from hvti_assets.errors import HvtiError, file_errors, warn
 from hvti_assets.records import Records
 from hvti_assets.registry.audit import now, tool_version
-from hvti_assets.registry.manifest import Mapping
+from hvti_assets.registry.manifest import SPECIAL, Mapping
 from hvti_assets.tables import Alarm, Grid, Part
 
 FORMAT = 1
@@ -48,6 +48,7 @@ def describe_load(choice: Choice, selector: Selector, n_rows: int, checksum: str
         "source": source,
         "n_rows": n_rows,
         "sha256": checksum,
+        "missing_sha256": version.companions.get(SPECIAL) if version else None,
         "state": choice.state,
         "asked_for": str(selector) if selector else None,
     }

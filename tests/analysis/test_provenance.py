@@ -123,23 +123,57 @@ def test_a_pin_outlives_the_renaming_of_its_dataset(study):
     assert paper.load("built").equals(used) and len(study.load("built")) == 25
 
 
-@pytest.mark.parametrize("twin", ["another", "cohort"])
-def test_a_pin_keeps_its_special_missings_beside_an_equal_table(tmp_path, twin):
-    def write(name, code):
-        frame = patients(EF=pd.Series([code, *[1.0] * 19], dtype=object))
-        write_sas(tmp_path / f"datasets/{name}.sas7bdat", frame, missing_user_values={"EF": [code]})
+def with_code(root, code, name="built"):
+    frame = patients(EF=pd.Series([code, *[1.0] * 19], dtype=object))
+    write_sas(root / f"datasets/{name}.sas7bdat", frame, missing_user_values={"EF": [code]})
 
-    write("built", "A")
+
+@pytest.fixture
+def coded(tmp_path):
+    with_code(tmp_path, "A")
     study = hvti.open_study(configure(tmp_path, built="built.sas7bdat"))
-    study.register()
+    study.register("built", extract_date="2026-10-01")
     study.load("built")
-    paper = pinned(study)
-    (tmp_path / "datasets/built.sas7bdat").unlink()
-    rebuild(tmp_path, name="cohort")
-    write(twin, "B")
-    configure(tmp_path, built="cohort.sas7bdat")
-    study.register()
+    return study
+
+
+@pytest.mark.parametrize("twin", ["another", "cohort"])
+def test_a_pin_keeps_its_special_missings_beside_an_equal_table(coded, twin):
+    paper = pinned(coded)
+    (coded.root / "datasets/built.sas7bdat").unlink()
+    rebuild(coded.root, name="cohort")
+    with_code(coded.root, "B", twin)
+    configure(coded.root, built="cohort.sas7bdat")
+    coded.register()
     assert list(paper.special_missing("built")["code"]) == [".A"]
+
+
+@pytest.mark.parametrize(("day", "knows_codes"), [("2026-10-01", True), ("2026-10-02", False)])
+def test_a_pin_whose_version_is_gone_never_gives_other_codes(coded, day, knows_codes):
+    record = coded.provenance().save(coded.root / "paper.json")
+    if not knows_codes:
+        record.write_text(record.read_text().replace("missing_sha256", "unknown"))
+    for path in [coded.root / "manifest.yaml", *coded.root.glob("datasets/built_*")]:
+        path.unlink()
+    with_code(coded.root, "B")
+    coded.register("built", extract_date=day)
+    paper = hvti.open_study(coded.root, pin=record)
+    assert len(paper.load("built")) == 20
+    with pytest.raises(hvti.IntegrityError, match="other special missing codes"):
+        paper.special_missing("built")
+    with_code(coded.root, "A")
+    coded.register("built", extract_date="2026-10-03" if knows_codes else "2026-10-01")
+    assert list(paper.special_missing("built")["code"]) == [".A"]
+
+
+def test_a_record_of_two_equal_tables_asks_which_codes_are_wanted(coded):
+    with_code(coded.root, "B")
+    coded.register("built", extract_date="2026-10-02")
+    coded.load("built")
+    paper = pinned(coded)
+    with pytest.raises(hvti.HvtiError, match=r'version="built_20261001\.parquet" or'):
+        paper.special_missing("built")
+    assert list(paper.special_missing(version="built_20261001.parquet")["code"]) == [".A"]
 
 
 def test_saving_never_destroys_a_pin_or_another_kind_of_file(study):

@@ -201,9 +201,12 @@ def test_a_version_that_r_adds_after_ours_is_whole(folder):
     assert sizes(study) == {"built_20261021.parquet": 25, "built_20261013.parquet": 20}
     assert study.load()["at"][0] == when.tz_localize(None)
     assert study.special_missing().empty
+    paper = hvti.open_study(folder, pin=study.provenance().save(study.root / "paper.json"))
+    assert paper.special_missing().empty
     rebuild(study.root, 30)
-    with pytest.raises(hvti.HvtiError, match="kept no special missing codes"):
-        study.special_missing()
+    for reader in (study, paper):
+        with pytest.raises(hvti.HvtiError, match="kept no special missing codes"):
+            reader.special_missing()
 
 
 def test_a_set_that_r_cut_is_current_and_is_kept_when_cut_again(folder):
