@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hvti_assets.errors import HvtiError
 from hvti_assets.registry.archive import free_name
 from hvti_assets.registry.layout import companion
 from hvti_assets.registry.manifest import SCHEMA, VERSION_KEYS, Entry, Mapping
@@ -67,6 +68,11 @@ def _rename(change: Transaction, entry: Entry, checksum: str) -> Mapping:
     facts, layout, old = entry.facts, change.study.layout, f"{entry.stem}.parquet"
     with open_checked(layout, old, checksum) as file:
         copy = change.scratch("rescued.parquet", file)
+    if sha256(copy) != checksum:
+        raise HvtiError(
+            f"The copy of {old} did not read back as it was written, so nothing was changed. "
+            "Check the disk, then try again."
+        )
     try:
         day = date.fromisoformat(str(facts.get("extract_date"))[:10])
     except ValueError:
@@ -80,7 +86,7 @@ def _rename(change: Transaction, entry: Entry, checksum: str) -> Mapping:
         schema = schema_csv([Column.from_field(field) for field in pq.read_schema(copy)])
     record = {key: facts[key] for key in VERSION_KEYS if key in facts} | {
         "parquet": name,
-        "sha256": change.create(name, copy),
+        "sha256": change.create(name, copy, checksum),
         "extract_date": str(day),
         "n_rows": footer.num_rows,
         "n_cols": footer.num_columns,
@@ -88,8 +94,7 @@ def _rename(change: Transaction, entry: Entry, checksum: str) -> Mapping:
             companion(name, SCHEMA), change.scratch("rescued.csv", schema)
         ),
     }
-    # The checksum of the copy itself is used, so a bad copy never costs the original.
     if old != entry.file:
-        change.consume(old, record["sha256"])
+        change.consume(old, checksum)
     change.consume(companion(old, SCHEMA), record["schema_sha256"])
     return {key: record[key] for key in VERSION_KEYS if key in record}

@@ -1,5 +1,6 @@
 """Studies that R made open as they are, and R can go on after us."""
 
+import shutil
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -190,6 +191,17 @@ cat(names(columns), unlist(columns$PID$attributes), unlist(columns$Age$attribute
         folder / "r.txt",
     )
     assert found.split("|") == ["PID", "Age", "Dead", labels["PID"], "年齢", "DATETIME20", "UTC"]
+
+
+def test_a_promoted_parquet_that_is_copied_wrongly_stays_as_it_was(folder, monkeypatch):
+    keys = write_as_r(folder, "built", patients())
+    write_manifest(folder.parent, SOURCE | {"role": "primary"} | keys)
+    monkeypatch.setattr(shutil, "copyfileobj", lambda old, new: new.write(b"X" + old.read()[1:]))
+    before = manifest(folder.parent)
+    with pytest.raises(hvti.HvtiError, match="did not read back"):
+        hvti.open_study(folder).register("built")
+    assert manifest(folder.parent) == before
+    assert sha256(folder / "built.parquet") == keys["sha256"]
 
 
 def test_a_version_that_r_adds_after_ours_is_whole(folder):
