@@ -3,21 +3,24 @@
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Literal
 
 Report = Callable[[int], None]
-"""Takes the rows done so far."""
+"""Takes how much is done so far."""
 
-Progress = Callable[[str, int | None], AbstractContextManager[Report]]
-"""Takes a file's name and its rows, if known, and lasts for one pass over the file."""
+Unit = Literal["rows", "bytes"]
+
+Progress = Callable[[str, int | None, Unit], AbstractContextManager[Report]]
+"""Takes what is being done and its size, if known, and lasts for one pass over a file."""
 
 
 @contextmanager
-def quiet(name: str, total: int | None) -> Iterator[Report]:
+def quiet(name: str, total: int | None, unit: Unit) -> Iterator[Report]:
     yield lambda done: None
 
 
 @contextmanager
-def bar(name: str, total: int | None) -> Iterator[Report]:
+def bar(name: str, total: int | None, unit: Unit) -> Iterator[Report]:
     """Draw a bar on standard error, in a terminal or a notebook, once the work takes a while."""
     from tqdm import tqdm
 
@@ -25,7 +28,7 @@ def bar(name: str, total: int | None) -> Iterator[Report]:
     with tqdm(
         desc=name,
         total=total,
-        unit=" rows",
+        unit="B" if unit == "bytes" else " rows",
         unit_scale=True,
         leave=False,
         delay=1,

@@ -70,7 +70,7 @@ def _differing(table: SourceTable, stored: Opened, progress: Progress) -> list[s
     rows = _Rows(read_batches(stored.file), stored.file.schema_arrow)
     codes = _Rows(stored.special_batches(), SPECIAL_SCHEMA)
     differing, done = set[str](), 0
-    with progress(table.path.name, table.n_rows) as report:
+    with progress(f"Comparing {table.path.name}", table.n_rows, "rows") as report:
         for chunk in table.chunks():
             kept = rows.take(len(chunk.arrays[0]))
             for name, values, fresh in zip(

@@ -36,9 +36,15 @@ class Build:
     """One SAS build. Creating it makes every check that needs no conversion, and writes nothing."""
 
     def __init__(
-        self, master: Master, file: Path, options: ReadOptions, expect: Expectation | None = None
+        self,
+        master: Master,
+        file: Path,
+        options: ReadOptions,
+        progress: Progress,
+        expect: Expectation | None = None,
     ) -> None:
         self._master, self._file, self._options, self._expect = master, file, options, expect
+        self._progress = progress
         self._stamp = _require_stamp(master, file)
         self._known: tuple[Stamp, str] | None = None
         self._notes: list[str] = []
@@ -48,7 +54,7 @@ class Build:
             self._columns = [column.name for column in table.columns]
             self._require_expected(table.n_rows)
 
-    def snapshot(self, out: Path, progress: Progress) -> Outcome:
+    def snapshot(self, out: Path) -> Outcome:
         out.parent.mkdir(parents=True, exist_ok=True)
         make_folder(out)
         for _ in abandoned(out):
@@ -65,7 +71,7 @@ class Build:
                     return self._skip(slot, earlier)
             elif earlier and self._file != self._master.current_file:
                 self._notes.append("This historical build has changed since its last snapshot.")
-            return self._write(slot, earlier, progress)
+            return self._write(slot, earlier)
 
     def _require_expected(self, n_rows: int | None) -> None:
         if self._expect:
@@ -73,7 +79,7 @@ class Build:
 
     def _checksum(self) -> str:
         if self._known is None:
-            self._known = hash_now(self._file)
+            self._known = hash_now(self._file, self._progress)
             require_unchanged(self._file, self._stamp)
         return self._known[1]
 
@@ -97,7 +103,7 @@ class Build:
         }
 
     def _skip(self, slot: Slot, earlier: Sidecar) -> Outcome:
-        if damaged := _damaged(slot, earlier):
+        if damaged := _damaged(slot, earlier, self._progress):
             raise IntegrityError(
                 f"{damaged} is missing or no longer matches its checksum in {slot.meta.name}. "
                 f"Restore it from a backup, or move {slot.parquet.name} out of the folder and run "
@@ -119,9 +125,9 @@ class Build:
                 write_sidecar(slot, sidecar, scratch)
         return Outcome("skipped", slot, sidecar, self._notes)
 
-    def _write(self, slot: Slot, earlier: Sidecar | None, progress: Progress) -> Outcome:
+    def _write(self, slot: Slot, earlier: Sidecar | None) -> Outcome:
         with staging_in(slot.folder) as scratch:
-            made = convert(self._file, scratch, self._options, progress, self._known)
+            made = convert(self._file, scratch, self._options, self._progress, self._known)
             require_unchanged(self._file, self._stamp)  # The lineage was found for this stamp.
             self._require_expected(made.n_rows)
             sidecar = {
@@ -143,7 +149,7 @@ class Build:
                     "notes": made.notes,
                 },
             }
-            damaged = earlier and slot.parquet.exists() and _damaged(slot, earlier)
+            damaged = earlier and slot.parquet.exists() and _damaged(slot, earlier, self._progress)
             kept = install(slot, sidecar, made.parquet, made.special, scratch)
         if damaged:
             self._notes.append(f"The earlier {damaged.name} no longer matched its checksum.")
@@ -168,10 +174,10 @@ def _require_stamp(master: Master, file: Path) -> Stamp:
     )
 
 
-def _damaged(slot: Slot, sidecar: Sidecar) -> Path | None:
+def _damaged(slot: Slot, sidecar: Sidecar, progress: Progress) -> Path | None:
     """Return the first of a snapshot's files that is not as its sidecar says."""
     for file, checksum in slot.checksums(sidecar).items():
-        if checksum is not None and not (file.is_file() and sha256(file) == checksum):
+        if checksum is not None and not (file.is_file() and sha256(file, progress) == checksum):
             return file
     return None
 

@@ -49,7 +49,7 @@ def snapshot_master(
 
     def snapshot(file: Path, expected: Expectation | None = None) -> Record:
         with file_errors(f"snapshot {file.name}"):
-            outcome = Build(master, file, options, expected).snapshot(out, progress)
+            outcome = Build(master, file, options, progress, expected).snapshot(out)
         return _record(master.build_name(file), outcome)
 
     records = [snapshot(master.current_file, expected)] if chosen & {"current", "all"} else []

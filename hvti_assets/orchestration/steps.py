@@ -10,7 +10,7 @@ import dagster as dg
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.orchestration import events
 from hvti_assets.orchestration.item import WAITING, Check, Held, Item, Verdict
-from hvti_assets.progress import Report
+from hvti_assets.progress import Report, Unit
 from hvti_assets.registry.audit import Audit
 from hvti_assets.sources.fingerprint import Stamp, stamp
 from hvti_assets.tables import plain
@@ -33,14 +33,16 @@ CONFIG = {
 
 
 @contextmanager
-def logged_progress(log: dg.DagsterLogManager, name: str, total: int | None) -> Iterator[Report]:
+def logged_progress(
+    log: dg.DagsterLogManager, name: str, total: int | None, unit: Unit
+) -> Iterator[Report]:
     last = time.monotonic()
 
     def report(done: int) -> None:
         nonlocal last
         if time.monotonic() - last >= _LOG_EVERY_SECONDS:
             last = time.monotonic()
-            log.info(f"{plain(name)}: {done:,}{f' of {total:,}' if total else ''} rows")
+            log.info(f"{plain(name)}: {done:,}{f' of {total:,}' if total else ''} {unit}")
 
     yield report
 

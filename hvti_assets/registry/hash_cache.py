@@ -9,6 +9,7 @@ from pathlib import Path
 
 import platformdirs
 
+from hvti_assets.progress import Progress, quiet
 from hvti_assets.sources.fingerprint import Stamp, sha256, stamp
 
 _SECOND = 1_000_000_000
@@ -41,10 +42,10 @@ def remember(path: Path, then: Stamp, checksum: str, hashed_at_ns: int) -> None:
             _slot(path).write_text(f"{then} {checksum}", "ascii")
 
 
-def hash_now(path: Path) -> tuple[Stamp, str]:
+def hash_now(path: Path, progress: Progress = quiet) -> tuple[Stamp, str]:
     """Hash a file's bytes, whatever is remembered of it."""
     started, before = time.time_ns(), Stamp.of(path.stat())
-    checksum = sha256(path)
+    checksum = sha256(path, progress)
     remember(path, before, checksum, started)
     return before, checksum
 

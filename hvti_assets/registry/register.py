@@ -88,7 +88,7 @@ def register(study: StudyFolder, name: str, request: Request) -> Outcome:
         known = (
             None
             if dataset.current is None or size_differs(dataset, now)
-            else hash_now(dataset.source)
+            else hash_now(dataset.source, request.progress)
         )
         if known and _is_registered(dataset, known[1]):
             outcome = _unchanged(study, dataset)

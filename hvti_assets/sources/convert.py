@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -45,8 +45,8 @@ def convert(
     parquet, special = folder / "table.parquet", folder / "special.arrow"
     with ThreadPoolExecutor(1) as thread:
         try:
-            hashing = thread.submit(lambda: known[1] if known else sha256(source))
-            table = open_table(source, options)
+            hashing = thread.submit(lambda: known[1] if known else sha256(source, progress))
+            table = open_table(source, replace(options, progress=progress))
             source_sha256 = hashing.result()
             group_bytes = 0 if options.chunk_rows else GROUP_BYTES
             writer = _write(table, parquet, special, progress, group_bytes)
@@ -54,7 +54,7 @@ def convert(
             require_unchanged(source, before)
             raise
         # A stamp can miss a change on a network drive, so the source is hashed once more.
-        hashes = thread.map(sha256, (source, parquet))
+        hashes = thread.map(sha256, (source, parquet), (progress, quiet))
         writer.check()
         source_after, parquet_sha256 = hashes
     require_unchanged(source, before if source_after == source_sha256 else None)
@@ -88,7 +88,9 @@ def _write(
         try:
             with ExitStack() as stack:
                 writer = stack.enter_context(CheckedWriter(parquet, table.columns, group_bytes))
-                report = stack.enter_context(progress(table.path.name, table.n_rows))
+                report = stack.enter_context(
+                    progress(f"Converting {table.path.name}", table.n_rows, "rows")
+                )
                 codes = None
                 for chunk in table.chunks():
                     writer.write(chunk.arrays)

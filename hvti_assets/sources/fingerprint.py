@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from hvti_assets.progress import Progress, quiet
+
 
 class Stamp(NamedTuple):
     size: int
@@ -28,10 +30,14 @@ def stamp(path: Path) -> Stamp | None:
         return None
 
 
-def sha256(path: Path) -> str:
+def sha256(path: Path, progress: Progress = quiet) -> str:
     digest, buffer = hashlib.sha256(), memoryview(bytearray(1 << 22))
     # Large reads keep a hashing thread from queueing for the interpreter lock.
-    with path.open("rb", buffering=0) as file:
+    with (
+        path.open("rb", buffering=0) as file,
+        progress(f"Checking {path.name}", os.fstat(file.fileno()).st_size, "bytes") as report,
+    ):
         while size := file.readinto(buffer):
             digest.update(buffer[:size])
+            report(file.tell())
     return digest.hexdigest()

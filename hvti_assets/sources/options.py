@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from hvti_assets.progress import Progress, quiet
+
 ColumnType = Literal["text", "number", "date", "datetime", "time", "logical"]
 DateOrder = Literal["dmy", "mdy"]
 
@@ -27,6 +29,8 @@ class ReadOptions:
     earlier: Path | None = None
     """The parquet of the dataset's current version, whose column names are known to be names."""
     chunk_rows: int | None = None
+    progress: Progress = quiet
+    """Shows the first pass of a reader that must see every row before it knows the columns."""
     reference: bool = False
     """Read SAS files with pyreadstat alone, never by the fast path."""
     settings_at: str = "pipeline.datasets.<name> in _study.yml"

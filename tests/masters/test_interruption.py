@@ -72,8 +72,8 @@ def test_two_processes_write_each_build_once(site):
 
 def test_a_build_that_changes_while_it_is_read_is_refused(site):
     @contextmanager
-    def rebuilding(name, total):
-        yield lambda done: site.build(n=4)
+    def rebuilding(name, total, unit):
+        yield lambda done: unit == "rows" and site.build(n=4)
 
     site.build()
     with pytest.raises(HvtiError, match="changed while it was being read"):

@@ -176,15 +176,39 @@ def test_a_source_that_changes_while_it_is_read_is_refused(tmp_path):
     source = make_study(tmp_path) / "datasets/built.sas7bdat"
 
     @contextmanager
-    def meddle(name, total):
+    def meddle(name, total, unit):
         then = source.stat()
-        yield lambda done: os.utime(
-            edit(source, b"P007", b"Q007"), ns=(then.st_atime_ns, then.st_mtime_ns)
+        yield (
+            lambda done: (
+                unit == "rows"
+                and os.utime(
+                    edit(source, b"P007", b"Q007"), ns=(then.st_atime_ns, then.st_mtime_ns)
+                )
+            )
         )
 
     with pytest.raises(hvti.HvtiError, match="changed while it was being read"):
         register(read_study(tmp_path), "built", Request(progress=meddle))
     assert [path.name for path in source.parent.iterdir()] == [source.name]
+
+
+@pytest.mark.parametrize("file", ["t.sas7bdat", "t.csv"])
+def test_each_pass_over_a_file_reports_its_progress(tmp_path, file):
+    source, passes = configure(tmp_path, built=file) / "datasets" / file, []
+    source.parent.mkdir()
+    write_sas(source, patients()) if file != "t.csv" else patients().to_csv(source, index=False)
+
+    @contextmanager
+    def watch(name, total, unit):
+        yield lambda done: passes.append((name, done, total, unit))
+
+    register(read_study(tmp_path), "built", Request(progress=watch))
+    size = source.stat().st_size
+    assert sorted(passes) == [
+        *[(f"Checking {file}", size, size, "bytes")] * 2,
+        (f"Converting {file}", 20, 20, "rows"),
+        *[(f"Scanning {file}", 20, None, "rows")] * (file == "t.csv"),
+    ]
 
 
 def test_a_parquet_that_reads_back_wrong_is_not_recorded(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count
+from hvti_assets.progress import Report
 from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import Chunk, Column, SourceTable, refusal
 from hvti_assets.sources.tabular.cells import Block, Fit, Row, has, is_value, unquote
@@ -71,7 +72,8 @@ class GridTable(SourceTable):
                 "what is above them was skipped."
             )
         self._declared = declared_types(self.path, self.options, self._names)
-        evidence = self._gather()
+        with self.options.progress(f"Scanning {self.path.name}", None, "rows") as report:
+            evidence = self._gather(report)
         self.n_rows = evidence.rows
         names = self._name_columns(evidence)
         chooser = TypeChooser(self.path, self.options, self.unit, names, evidence)
@@ -103,7 +105,7 @@ class GridTable(SourceTable):
         if numbers:
             yield Block.of(numbers, cells)
 
-    def _gather(self) -> Evidence:
+    def _gather(self, report: Report) -> Evidence:
         evidence, size = Evidence(len(self._names)), 0
         kept: list[Block] = []
         first = last = None
@@ -113,6 +115,7 @@ class GridTable(SourceTable):
             self._check_repeated_header(block)
             fits = block.fits(self.missing_marks)
             evidence.add(block.numbers, fits)
+            report(evidence.rows)
             first = first or (int(block.numbers[0]), fits[0].copy())
             last = (int(block.numbers[-1]), fits[-1].copy(), block.texts.take(block.codes[-1]))
             size += block.codes.nbytes + block.numbers.nbytes + block.texts.nbytes
