@@ -136,6 +136,11 @@ def test_mistaken_settings(csv, how, words):
     assert words in refused(csv("\ufeffid,weight\n1,2\n"), **how)
 
 
+def test_rows_that_two_stray_quotes_join_get_a_note(csv):
+    assert "from line 3 on spans" in Read(csv('id,drug,dose\n1,a,5\n2,",5\n3,b,6\n4,",7\n')).notes
+    assert not Read(csv('id,note,dose\n1,"one, two\nthree",5\n')).notes
+
+
 def test_long_fields_are_read_up_to_the_limit(csv, monkeypatch):
     path = csv("a,b\n1," + "x" * 200_000 + "\n")
     assert Read(path).values["b"] == ["x" * 200_000]

@@ -55,7 +55,13 @@ class DelimitedTable(GridTable):
             name = _DELIMITERS.get(self._delimiter, "the character that line 1 states")
             self.notes.append(f"Fields are separated by {name}.")
         self.point_implied = self._delimiter == ","
+        self._joined_at: int | None = None
         self._survey()
+        if self._joined_at:
+            self.notes.append(
+                f"A quoted value from line {self._joined_at} on spans lines that would each be a "
+                "whole row. If its quote marks are stray, remove them and register again."
+            )
 
     def _find_encoding(self) -> str:
         with self.path.open("rb") as file:
@@ -163,6 +169,8 @@ class DelimitedTable(GridTable):
 
     def _shape_row(self, number: int, cells: list[str]) -> list[str]:
         if len(cells) == len(self._names):
+            if not self._joined_at and self._holds_whole_rows(cells):
+                self._joined_at = number
             return cells
         if any(map(is_broken, cells)):
             raise self._broken_quote(number)
@@ -172,4 +180,13 @@ class DelimitedTable(GridTable):
             f"header on line {self._header_number}",
             "correct that line, quoting any field that holds the separator; if the file is right, "
             f"set `delimiter` or `header_row` under {self.options.settings_at}",
+        )
+
+    def _holds_whole_rows(self, cells: list[str]) -> bool:
+        """Two stray quotes in one column, such as ditto marks, make several rows one valid row."""
+        text = self._delimiter.join(cells)
+        return (
+            "\n" in text
+            and len(cells) > 1
+            and all(line.count(self._delimiter) == len(cells) - 1 for line in text.split("\n"))
         )
