@@ -73,6 +73,14 @@ def test_rows_keep_their_order_across_pages_blocks_and_chunks(tmp_path, method):
     assert "checked by pyreadstat" in result.reader
 
 
+@pytest.mark.parametrize("low", [0xFFFFFFFF, 0xFFFFFFFC, 0xFFFFFC00, 0xF7F7F7F7])
+def test_a_row_that_starts_like_metadata_is_a_row(tmp_path, low):
+    [number] = struct.unpack("<d", struct.pack("<II", low, 0x4007FFFF))
+    frame = pd.DataFrame({"x": [0.1, number, 0.3], "y": [2**0.5, 3**0.5, 5**0.5]})
+    result = converted(write_sas(tmp_path / "t.sas7bdat", frame, compress=True))
+    assert result.table.to_pydict() == frame.to_dict("list")
+
+
 def test_an_unknown_method_is_left_to_pyreadstat(tmp_path):
     path = write_sas(tmp_path / "t.sas7bdat", patients(), row_compress=True)
     assert converted(edit(path, b"SASYZCRL", b"SASYZCR9")).reader.startswith("pyreadstat")

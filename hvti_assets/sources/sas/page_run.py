@@ -21,7 +21,7 @@ ROW_SIZE, COLUMN_SIZE, ATTRIBUTES, COLUMN_TEXT = 0xF7F7F7F7, 0xF6F6F6F6, 0xFFFFF
 _KIND, _INDEX = 0x0F00, 0x8000
 _STORED, _SKIPPED, _COMPRESSED, _DELETED = 0, 1, 4, 5
 _SIGNATURES = [ROW_SIZE, COLUMN_SIZE, 0xFFFFFC00, 0xFFFFFBFE]
-_LOWEST_COLUMN_SIGNATURE = 0xFFFFFFF8
+_LOWEST_COLUMN_SIGNATURE, _ONES = 0xFFFFFFF8, 0xFFFFFFFF
 
 
 class Pointers(NamedTuple):
@@ -113,11 +113,16 @@ class PageRun:
         return np.concatenate(tables).view([*fields, ("unused", f"V{header.word - 2}")])
 
     def _signatures(self, starts: Counts) -> Counts:
+        """Return what marks each piece as a kind of metadata, or else anything but a signature."""
         starts = np.minimum(starts, len(self.data) - self.header.word)
         first = self.integers(starts, 4)
-        if self.header.word == 8 and self.header.order == ">":
-            return np.where(first == 0xFFFFFFFF, self.integers(starts + 4, 4), first)
-        return first
+        if self.header.word == 4:
+            return first
+        # All eight bytes count: a row may well start with a number whose low half is all ones.
+        second, is_size = self.integers(starts + 4, 4), np.isin(first, (ROW_SIZE, COLUMN_SIZE))
+        if self.header.order == ">":
+            return np.where(first == _ONES, second, first * is_size)
+        return first * ((second == _ONES) | (is_size & (second == 0)))
 
 
 def page_runs(path: Path, header: Header) -> Iterator[PageRun]:
