@@ -10,10 +10,12 @@ import numpy as np
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.cells import check_zero_tail, column_chunks
 from hvti_assets.sources.sas.header import ENCODING_AT, damaged, read_header
+from hvti_assets.sources.sas.moved_rows import with_moved_rows
+from hvti_assets.sources.sas.page_run import one_page
 from hvti_assets.sources.sas.pages import scan_pages
-from hvti_assets.sources.sas.raw import Bytes, FastPathError, Raw, SasFile
+from hvti_assets.sources.sas.raw import FastPathError, Raw, SasFile
 from hvti_assets.sources.sas.rows import row_blocks
-from hvti_assets.sources.sas.view import open_view, patched
+from hvti_assets.sources.sas.view import Piece, open_view, patched
 from hvti_assets.sources.table import refusal
 
 _LATIN_1 = b"\x1d"
@@ -30,11 +32,11 @@ class DataSetFile(SasFile):
             raise refusal(path, "has no columns", "check the step that builds it")
         self._first_rows = np.concatenate([[0], np.cumsum(pages.live)])
         found = int(self._first_rows[-1])
-        if pages.stated_rows > found + pages.other_pointers:
+        if pages.stated_rows > found:
             raise damaged(path, f"it states {pages.stated_rows:,} rows and holds {found:,}")
         self.notes = self._check_tail()
 
-        self._mapped = not pages.other_pointers and found == pages.stated_rows
+        self._mapped = found == pages.stated_rows
         """Whether each row's page is known."""
         self.variables, stated = readstat.read_variables(path, self._view([]))
         self.n_rows = pages.stated_rows if stated is None else stated
@@ -53,41 +55,38 @@ class DataSetFile(SasFile):
         """Show pyreadstat the metadata and some pages, under an encoding that it knows."""
         header, pages = self._header, self._pages
         shown = sorted({*pages.metadata, *wanted})
-        spans = [header.span(page, page + 1) for page in shown]
         patches = {ENCODING_AT: _LATIN_1, **pages.padding}
+        body: list[Piece] = [header.span(0, header.page_count)]
         if self._mapped:
-            patches[header.page_count_at] = struct.pack(header.order + header.word_code, len(shown))
-        else:
-            spans = [header.span(0, header.page_count)]
-        spans.insert(0, range(header.size))
-        return open_view(self.path, [part for span in spans for part in patched(span, patches)])
+            body = (
+                with_moved_rows(self.path, header, shown)
+                if pages.moved
+                else [header.span(page, page + 1) for page in shown]
+            )
+            patches[header.page_count_at] = struct.pack(header.order + header.word_code, len(body))
+        pieces = [range(header.size), *body]
+        return open_view(self.path, [part for piece in pieces for part in patched(piece, patches)])
 
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
-        if not self._mapped:
+        if not self._mapped or self._pages.moved:  # No file from SAS has shown us moved rows.
             raise FastPathError
         blocks = row_blocks(self.path, self._header, self._pages)
         return column_chunks(blocks, self.n_rows, rows, self._pages.cells, self._header.order)
-
-    def _read_page(self, file: BinaryIO, page: int) -> Bytes:
-        file.seek(self._header.span(page, page).start)
-        data = file.read(self._header.page_size)
-        if len(data) < self._header.page_size:
-            raise damaged(self.path, "it shrank while it was read")
-        return np.frombuffer(data, np.uint8)
 
     def _check_tail(self) -> list[str]:
         """Look for zeros that start inside the last page, where the counts cannot show them."""
         pages, last = self._pages, self._header.page_count - 1
         if self._header.release == _ZERO_PADDING_WRITER or not pages.live[last]:
             return []
-        with self.path.open("rb") as file:
-            data = self._read_page(file, last)
-            first = int(np.argmax(pages.stored[:last] > 0)) if last else last
-            earlier = pages.stored_rows(first, self._read_page(file, first))[: None if last else 0]
+        first = int(np.argmax(pages.stored[:last] > 0)) if last else last
+        data, first_data = (one_page(self.path, self._header, page).data for page in (last, first))
+        earlier = pages.stored_rows(first, first_data)[: None if last else 0]
         if pages.stored[last]:
             if data[pages.row_span(last).stop :].any():
                 return []
             return check_zero_tail(self.path, pages.stored_rows(last, data), pages.cells, earlier)
+        if not pages.last_pointer_rows:  # All of them were moved.
+            return []
         offset, length = max(pages.last_pointer_rows)
         if data[offset + length :].any():
             return []

@@ -16,10 +16,13 @@ from hvti_assets.sources.sas.header import Header, damaged
 from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, Counts
 
 DATA, MIXED = 0x0100, 0x0200
+SKIPPED = 1
 ROW_SIZE, COLUMN_SIZE, ATTRIBUTES, COLUMN_TEXT = 0xF7F7F7F7, 0xF6F6F6F6, 0xFFFFFFFC, 0xFFFFFFFD
 
 _KIND, _INDEX = 0x0F00, 0x8000
-_STORED, _SKIPPED, _COMPRESSED, _DELETED = 0, 1, 4, 5
+_STORED, _REFERENCE, _COMPRESSED = 0, 3, 4
+# Besides rows and metadata: a deleted row, then a moved one, reached by a reference or by none.
+_HAS_TARGET = np.isin(np.arange(256), (_STORED, _COMPRESSED, 5, 2, 6, 9, 13))
 _SIGNATURES = [ROW_SIZE, COLUMN_SIZE, 0xFFFFFC00, 0xFFFFFBFE]
 _LOWEST_COLUMN_SIGNATURE, _ONES = 0xFFFFFFF8, 0xFFFFFFFF
 
@@ -32,13 +35,13 @@ class Pointers(NamedTuple):
     length: Counts
     is_compressed: NDArray[np.bool_]
     is_used: NDArray[np.bool_]
-    """Whether it leads to metadata or a row, even a deleted one. If so, that is on its page."""
+    """Whether it leads to metadata or a row, even a deleted or moved one, on its own page."""
     rows: Counts
     """The places in these arrays of the rows that are not deleted."""
     metadata: dict[int, int]
     """The signature of each piece of metadata, by its place."""
-    others: int
-    """How many are of other kinds, as for rows that an update moved to another page."""
+    references: Counts
+    """The places of rows that an update moved to another page. `rows` leaves them out."""
 
 
 class PageRun:
@@ -81,11 +84,11 @@ class PageRun:
         table, size = self._pointer_table(), self.header.page_size
         offset, length = table["offset"].astype(np.int64), table["length"].astype(np.int64)
         flag = table["flag"].copy()
-        is_set = (length != 0) & (flag != _SKIPPED)
-        is_used = is_set & ((flag == _STORED) | (flag == _COMPRESSED) | (flag == _DELETED))
+        is_set = (length != 0) & (flag != SKIPPED)
+        is_used, is_reference = is_set & _HAS_TARGET.take(flag), is_set & (flag == _REFERENCE)
         inside = (offset >= self.pointer_ends.repeat(self.n_pointers)) & (offset <= size)
         inside &= (length > 0) & (length <= size - offset)
-        self.refuse_pointers(np.flatnonzero(is_used & ~inside))
+        self.refuse_pointers(np.flatnonzero(is_set & ~(is_used & inside) & ~is_reference))
         start = offset + self.bases.repeat(self.n_pointers)
 
         stored = np.flatnonzero(is_used & (flag == _STORED))
@@ -93,7 +96,7 @@ class PageRun:
         is_metadata = (signature >= _LOWEST_COLUMN_SIGNATURE) | np.isin(signature, _SIGNATURES)
         is_metadata |= table["may_be_row"][stored] == 0
         places = stored[is_metadata]
-        is_row = is_used & (flag != _DELETED)
+        is_row = is_used & ((flag == _STORED) | (flag == _COMPRESSED))
         is_row[places] = False
         return Pointers(
             start=start,
@@ -102,7 +105,7 @@ class PageRun:
             is_used=is_used,
             rows=np.flatnonzero(is_row),
             metadata=dict(zip(places.tolist(), signature[is_metadata].tolist(), strict=True)),
-            others=int(np.count_nonzero(is_set & ~is_used)),
+            references=np.flatnonzero(is_reference),
         )
 
     def _pointer_table(self) -> NDArray[np.void]:
@@ -122,17 +125,24 @@ class PageRun:
         second, is_size = self.integers(starts + 4, 4), np.isin(first, (ROW_SIZE, COLUMN_SIZE))
         if self.header.order == ">":
             return np.where(first == _ONES, second, first * is_size)
-        return first * ((second == _ONES) | (is_size & (second == 0)))
+        return np.where((second == _ONES) | (is_size & (second == 0)), first, 0)
 
 
 def page_runs(path: Path, header: Header) -> Iterator[PageRun]:
     """Yield all the pages. Each run takes over the memory of the one before it."""
     step = min(header.page_count, max(1, BLOCK_BYTES // header.page_size))
     memory = np.empty(step * header.page_size, np.uint8)
+    for first in range(0, header.page_count, step):
+        yield _read(path, header, first, memory[: (header.page_count - first) * header.page_size])
+
+
+def one_page(path: Path, header: Header, page: int) -> PageRun:
+    return _read(path, header, page, np.empty(header.page_size, np.uint8))
+
+
+def _read(path: Path, header: Header, first: int, data: Bytes) -> PageRun:
     with path.open("rb") as file:
-        file.seek(header.size)
-        for first in range(0, header.page_count, step):
-            data = memory[: (header.page_count - first) * header.page_size]
-            if file.readinto(data.data) < len(data):
-                raise damaged(path, "it shrank while it was read")
-            yield PageRun(path, header, first, data)
+        file.seek(header.span(first, first).start)
+        if file.readinto(data.data) < len(data):
+            raise damaged(path, "it shrank while it was read")
+    return PageRun(path, header, first, data)

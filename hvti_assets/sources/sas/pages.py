@@ -47,8 +47,8 @@ class Pages:
     """For a page with deleted uncompressed rows, a bit per row."""
     padding: dict[int, bytes] = field(default_factory=dict)
     """Zeros for padding that pyreadstat would take for data, by file offset."""
-    other_pointers: int = 0
-    """Pointers of other kinds, as for rows that an update moved to another page."""
+    moved: int = 0
+    """How many rows an update moved. Each counts on the page that refers to it."""
     last_pointer_rows: list[tuple[int, int]] = field(default_factory=list)
     """The offset and length of each row that a pointer on the last page leads to."""
 
@@ -93,14 +93,15 @@ class _Scan:
 
     def _scan_pointers(self) -> None:
         run, pages = self.run, self.pages
-        start, length, is_compressed, _, rows, metadata, others = self.pointers
-        pages.other_pointers += others
+        start, length, is_compressed, _, rows, metadata, references = self.pointers
+        pages.moved += len(references)
         for place, signature in metadata.items():
             self._read_metadata(signature, run.data[start[place] :][: length[place]].tobytes())
         pages.metadata += (run.first + np.unique(run.pages_of(list(metadata)))).tolist()
         whole = rows[~is_compressed[rows]]
         run.refuse_pointers(whole[length[whole] != pages.row_length])
-        pages.live[self.span] += np.diff(np.searchsorted(rows, run.bounds))
+        for places in (rows, references):
+            pages.live[self.span] += np.diff(np.searchsorted(places, run.bounds))
         if self.span.stop == self.header.page_count:
             last = rows[rows >= run.bounds[-2]]
             offsets = start[last] - run.bases[-1]
