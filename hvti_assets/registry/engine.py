@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError
+from hvti_assets.interrupts import interruptible
 from hvti_assets.sources.parquet_file import read_batches
 
 MEMORY_LIMIT = "320MB"
@@ -30,7 +31,7 @@ def connect() -> Iterator[duckdb.DuckDBPyConnection]:
             "autoinstall_known_extensions": False,
         }
         try:
-            with duckdb.connect(config=settings) as connection:
+            with interruptible(), duckdb.connect(config=settings) as connection:
                 # A Jupyter kernel that lacks ipywidgets has no bar, and rejects the setting.
                 with suppress(duckdb.InvalidInputException):
                     connection.execute("SET enable_progress_bar = false")

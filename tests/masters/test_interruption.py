@@ -1,15 +1,19 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.masters.sidecar import current_snapshot, earlier_snapshots
+from hvti_assets.registry import engine
 from hvti_assets.sources.fingerprint import sha256
+from hvti_assets.sources.sas import view
 from tests.masters.master_site import Site, contents
 
 
@@ -78,4 +82,22 @@ def test_a_build_that_changes_while_it_is_read_is_refused(site):
     site.build()
     with pytest.raises(HvtiError, match="changed while it was being read"):
         site.current(progress=rebuilding)
+    assert contents(site.out) == {}
+
+
+@pytest.mark.parametrize("callback", [(view._View, "readinto"), (engine, "read_batches")])
+def test_ctrl_c_inside_pyreadstat_or_duckdb_stops_the_whole_run(
+    site, monkeypatch, request, callback
+):
+    def pressed(*_):
+        # What Python does with a signal that arrives while the library is calling back.
+        signal.getsignal(signal.SIGINT)(signal.SIGINT, None)
+
+    monkeypatch.setattr(*callback, pressed)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, signal.getsignal(signal.SIGINT)))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
+    site.build("built_1")
+    site.build("built_2")
+    with pytest.raises(KeyboardInterrupt):
+        site.run("history")
     assert contents(site.out) == {}

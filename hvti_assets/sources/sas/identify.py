@@ -9,7 +9,7 @@ _DATA_SET = bytes.fromhex("c2ea8160") + _FAMILY
 _CATALOG = bytes.fromhex("c2ea8163") + _FAMILY
 _LIBRARY = (b"HEADER RECORD*******LIBRARY HEADER", b"HEADER RECORD*******LIBV8   HEADER")
 
-COPY_AGAIN = "wait until it is fully written, or copy or rebuild it, then register again"
+COPY_AGAIN = "wait until it is fully written, or copy or rebuild it, then try again"
 
 
 def require_kind(path: Path, suffix: str) -> None:

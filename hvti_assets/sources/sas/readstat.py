@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyreadstat
 
+from hvti_assets.interrupts import interruptible
 from hvti_assets.sources.sas.raw import Numbers, Raw, Variable, missing_values
 from hvti_assets.sources.table import refusal
 
@@ -75,7 +76,7 @@ def _read(path: Path, view: BinaryIO, **options: Any) -> tuple[Any, Any]:
     if path.suffix.lower() == ".sas7bdat":
         read, options["user_missing"] = pyreadstat.read_sas7bdat, True
     try:
-        with view, warnings.catch_warnings():
+        with interruptible(), view, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "column .* is duplicated")
             return read(
                 view,
@@ -90,5 +91,5 @@ def _read(path: Path, view: BinaryIO, **options: Any) -> tuple[Any, Any]:
         raise refusal(
             path,
             f"is damaged, unfinished or encrypted{detail}",
-            "copy or rebuild it, without a password, then register again",
+            "copy or rebuild it, without a password, then try again",
         ) from None

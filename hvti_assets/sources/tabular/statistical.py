@@ -14,6 +14,7 @@ import pyreadstat
 from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, listing
+from hvti_assets.interrupts import interruptible
 from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.table import (
     CHUNK_BYTES,
@@ -67,7 +68,11 @@ class StatisticalTable(SourceTable):
 
     def _read(self, **how: Any) -> tuple[Any, Any]:
         read = pyreadstat.read_dta if self._stata else pyreadstat.read_sav
-        with self.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        with (
+            interruptible(),
+            self.path.open("rb") as file,
+            warnings.catch_warnings(action="ignore"),
+        ):
             try:
                 return read(
                     file,
