@@ -47,8 +47,7 @@ class Build:
         self._progress = progress
         self._stamp = _require_stamp(master, file)
         self._known: tuple[Stamp, str] | None = None
-        self._notes: list[str] = []
-        self._lineage = find_lineage(master, file, self._stamp.mtime_ns)
+        self._lineage, self._notes = find_lineage(master, file, self._stamp.mtime_ns)
         if expect:
             table = open_table(file, options)
             self._columns = [column.name for column in table.columns]
@@ -62,8 +61,9 @@ class Build:
         with claim(self._master, self._file, out, self._checksum) as slot:
             earlier = slot.sidecar()
             if earlier and self._is_source_of(earlier):
-                self._lineage, notes = reconcile(self._master, self._file, earlier, self._lineage)
-                self._notes += notes
+                self._lineage, self._notes = reconcile(
+                    self._master, self._file, earlier, self._lineage
+                )
                 encoding = self._options.encoding
                 if earlier["pipeline"].get("encoding", encoding) != encoding:
                     self._notes.append("Converted again, since the `encoding` setting changed.")

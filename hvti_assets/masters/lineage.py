@@ -1,5 +1,6 @@
 """Decide, from evidence, which release of its parent master a build was made from."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from hvti_assets.masters.sidecar import Sidecar
 from hvti_assets.registry.layout import entries
 
 LOG_WINDOW_NS = 6 * 3600 * 10**9
+_COPIED_TOGETHER_NS = 10**9
+"""Git, or a copy that keeps no times, can write a build's own log just before the build."""
 
 _STRENGTH = {"declared": 1, "program": 2, "log": 3}
 _MOST_NAMED = 5
@@ -24,13 +27,13 @@ class Lineage(NamedTuple):
         return f"{self.parent_release or 'no release'} ({self.parent_source})"
 
 
-def find_lineage(master: Master, build: Path, mtime_ns: int) -> Lineage:
-    """Return a build's lineage. A current build whose parent is in doubt is refused."""
+def find_lineage(master: Master, build: Path, mtime_ns: int) -> tuple[Lineage, list[str]]:
+    """Return a build's lineage, with notes. A current build whose parent is in doubt is refused."""
     parent, libref = master.parent_master, master.parent_libref
     if libref is None:
-        return Lineage(None, None, "none")
+        return Lineage(None, None, "none"), []
     is_current, program = build == master.current_file, master.build_program
-    log = _closest_log({build.parent, program.parent if is_current else build.parent}, mtime_ns)
+    log = _log_of(build, {build.parent, program.parent if is_current else build.parent}, mtime_ns)
     source, evidence = "log", log
     members = sas_log.members_read(log, libref) if log else set()
     if is_current and not members and program.is_file():
@@ -41,20 +44,18 @@ def find_lineage(master: Master, build: Path, mtime_ns: int) -> Lineage:
     computed = sas_program.COMPUTED in members
     if declared and members and not computed and declared.lower() not in members:
         raise _contradiction(master, f"{evidence} reads {_listed(members)} from {libref}")
+    silent = f"{log} notes no read from {libref}" if log else "no log followed it within six hours"
+    cause = f"{evidence} reads {_listed(members)} from {libref}" if members else silent
     if len(members) == 1 and not computed:
-        return Lineage(parent, members.pop(), source)
+        notes = [f"The program gave the parent release: {silent}."] * bool(log and source != "log")
+        return Lineage(parent, members.pop(), source), notes
     if declared:
-        return Lineage(parent, declared.lower(), "declared")
+        return Lineage(parent, declared.lower(), "declared"), []
     if not is_current:
-        return Lineage(parent, None, "unknown")
-    if members:
-        cause = f"{evidence} reads {_listed(members)} from {libref}"
-    else:
-        cause = (
-            (f"{log} notes no read from {libref}" if log else "no log followed it within six hours")
-            + f", and {program} "
-            + (f"reads nothing from {libref}" if program.is_file() else "does not exist")
-        )
+        return Lineage(parent, None, "unknown"), [f"Its parent release is unknown: {cause}."]
+    if not members:
+        problem = f"reads nothing from {libref}" if program.is_file() else "does not exist"
+        cause += f", and {program} {problem}"
     raise HvtiError(
         f"The release of {parent} that {build.name} was built from cannot be decided: {cause}. "
         f"Set `parent_release` in {master.path}, then try again."
@@ -83,16 +84,21 @@ def reconcile(
     return recorded, [note] * (differs and now > 0)
 
 
-def _closest_log(folders: set[Path], mtime_ns: int) -> Path | None:
-    delays = [
+def _log_of(build: Path, folders: set[Path], mtime_ns: int) -> Path | None:
+    """Choose the first log after a build that says it wrote the build, or else just the first."""
+    logs = sorted(
         (delay, Path(entry))
         for folder in folders
         for entry in entries(folder)
         if entry.name.lower().endswith(".log")
         and entry.is_file()
-        and 0 <= (delay := entry.stat().st_mtime_ns - mtime_ns) <= LOG_WINDOW_NS
-    ]
-    return min(delays)[1] if delays else None
+        and -_COPIED_TOGETHER_NS < (delay := entry.stat().st_mtime_ns - mtime_ns) <= LOG_WINDOW_NS
+    )
+    after = [log for delay, log in logs if delay >= 0]
+    before = [log for delay, log in logs if delay < 0]
+    readable = (log for log in (*after, *before) if os.access(log, os.R_OK))
+    own = (log for log in readable if sas_log.wrote(log, build.stem))
+    return next(own, next(iter(after), None))
 
 
 def _listed(members: set[str]) -> str:

@@ -1,6 +1,9 @@
-"""The members that a SAS log says were read. A log can hold patient values: only names leave."""
+"""The members that a SAS log says were read or written.
 
-import codecs
+A log can hold patient values, so only names leave this module.
+"""
+
+import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -13,19 +16,28 @@ _READ = re.compile(
     r"read\s+from\s+the\s+data\s+set\s+(\w+)\s*\.\s*(\w+(?:\n\w+(?=\.$))?)(?![\w\x80-\U0010ffff])",
     re.ASCII | re.IGNORECASE | re.MULTILINE,
 )
+_WRITTEN = re.compile(
+    r"NOTE:\s+(?:The\s+data\s+set|Table)\s+(\w+)\s*\.\s*(\w+(?:\n\w+)??)\s+(?:has|created)\b",
+    re.ASCII | re.IGNORECASE,
+)
 _PAGE_TITLE = re.compile(r"\s*\d*\s*(The SAS System\b|\d\d:\d\d \w+,? .*\d{4}\s*\d*$)")
 _CONTINUATION = re.compile(r" {6}\S")
 
 
 def open_text(path: Path) -> TextIO:
-    """Open a log or program: as UTF-16 if it has that mark, otherwise one character per byte."""
+    """Open a log or program: as UTF-16 or UTF-32 if it is one, otherwise one character per byte."""
     with path.open("rb") as file:
-        start = file.read(3)
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return path.open(encoding="utf-16", errors="replace")
-    return path.open(
-        encoding="utf-8-sig" if start == codecs.BOM_UTF8 else "latin-1", errors="replace"
-    )
+        wide = json.detect_encoding(file.read(4))  # It goes by a byte-order mark, or by NULs.
+    return path.open(encoding="latin-1" if wide == "utf-8" else wide, errors="replace")
+
+
+def wrote(log: Path, member: str) -> bool:
+    """Whether a log notes the writing of a permanent data set of this name."""
+    with open_text(log) as file:
+        return any(
+            found[2].replace("\n", "").lower() == member.lower() and found[1].lower() != "work"
+            for found in filter(None, map(_WRITTEN.match, _notes(_lines(file))))
+        )
 
 
 def members_read(log: Path, libref: str) -> set[str]:

@@ -1,4 +1,5 @@
 import tracemalloc
+from itertools import product
 
 import pytest
 
@@ -41,7 +42,7 @@ def test_log_notes(tmp_path, text, members):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize(
     ("encoding", "mark"),
-    [("shift_jis", ""), ("utf-8", ""), *((e, "\ufeff") for e in ("utf-8", "utf-16le", "utf-16be"))],
+    [("shift_jis", ""), *product(("utf-8", "utf-16le", "utf-16be", "utf-32le"), ("", "\ufeff"))],
 )
 def test_log_encodings(tmp_path, encoding, mark, newline):
     text = f"{mark}{START}\n      MST.A.\nNOTE: 日本語\n{read_note('b')}"

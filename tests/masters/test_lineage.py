@@ -35,6 +35,33 @@ def test_a_log_counts_for_six_hours(child, after, found):
     assert parent(child.current()) == found
 
 
+@pytest.mark.parametrize(
+    ("written", "found"),
+    [
+        ("The data set OUT.BUILT has 3 observations and 2 variables.", "a"),
+        ("The data set OUT.BU\n      ILT has 3 observations and 2 variables.", "a"),
+        ("The data set OUT.BUILT\n      has 3 observations and 2 variables.", "a"),
+        ("Table OUT.BUILT created, with 3 rows and 2 columns.", "a"),
+        ("The data set WORK.BUILT has 3 observations and 2 variables.", "other"),
+        ("The data set OUT.BUILT2 has 3 observations and 2 variables.", "other"),
+    ],
+)
+@pytest.mark.parametrize("after", [-0.01, 5])
+def test_the_log_that_wrote_the_build_wins_over_a_closer_one(child, written, found, after):
+    child.log(read_note("other"), "builds/report.log", after=2)
+    child.log(f"{read_note('a')}NOTE: {written}\n", after=after)
+    assert parent(child.current()) == (found, "log")
+
+
+def test_a_note_says_why_the_log_did_not_decide(child):
+    child.build("built_1")
+    child.program("set mst.p;")
+    child.log("no notes here")
+    current, old = child.run()
+    assert (parent(current), parent(old)) == (("p", "program"), (None, "unknown"))
+    assert all("bd.log notes no read from mst" in row["notes"][0] for row in (current, old))
+
+
 def test_the_closest_log_may_lie_beside_the_program(child):
     child.log(read_note("far"), after=HOUR)
     child.log(read_note("near"), "bd.LOG")
