@@ -82,6 +82,21 @@ def test_a_zero_filled_tail_is_refused_or_harmless(tmp_path, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_block_of_zeros_inside_a_file_is_refused_or_harmless(tmp_path, layout):
+    name, options = LAYOUTS[layout]
+    frame = patients(6000).assign(note=["a", "longer"] * 3000)
+    path = write_sas(tmp_path / name, frame, **options)
+    data, whole, refused = path.read_bytes(), converted(path).table, 0
+    for at in range(0, len(data) - 4096, 4096):
+        path.write_bytes(data[:at] + bytes(4096) + data[at + 4096 :])
+        try:
+            assert converted(path).table == whole
+        except HvtiError:
+            refused += 1
+    assert refused > 30
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_damaged_metadata_never_gives_a_traceback(tmp_path, layout):
     name, options = LAYOUTS[layout]
     path = write_sas(tmp_path / name, patients(30), **options)

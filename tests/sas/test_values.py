@@ -126,6 +126,15 @@ class TestText:
         assert converted(path, encoding="cp1252").table["T"][1].as_py() == "Secreté"
 
 
+@pytest.mark.parametrize("name", ["t.sas7bdat", "t.xpt"])
+def test_rows_of_zeros_and_text_padded_with_them_are_no_damage(tmp_path, name):
+    frame = pd.DataFrame({"N": [0.0] * 900, "T": ["a???", "b"] + ["????"] * 898})
+    path = edit(write_sas(tmp_path / name, frame), b"a???", b"a\0\0\0")
+    data = path.read_bytes().replace(b"????", bytes(4), 700)
+    path.write_bytes(data.replace(b"b   ", b"b" + bytes(3)))
+    assert converted(path).table["T"].to_pylist() == ["a", "b"] + [""] * 700 + ["????"] * 198
+
+
 def test_blank_rows_of_a_transport_file_are_kept_where_it_proves_them(tmp_path):
     frame = pd.DataFrame({"T": ["a", "", "b", "", ""]})
     assert converted(write_sas(tmp_path / "t.xpt", frame)).table["T"].to_pylist() == list(

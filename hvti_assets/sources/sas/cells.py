@@ -1,7 +1,6 @@
 """Cut fixed-width rows, held as matrices of bytes, into raw columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple
 
@@ -10,10 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.errors import count
-from hvti_assets.sources.sas.identify import COPY_AGAIN
 from hvti_assets.sources.sas.raw import Bytes, FastPathError, Numbers, Raw, missing_values
-from hvti_assets.sources.table import refusal
 
 NumberLayout = Literal["<", ">", "ibm"]
 
@@ -128,28 +124,3 @@ def _from_ibm(bits: NDArray[np.uint64]) -> Numbers:
     missing = (fraction == 0) & np.isin(first, _IBM_MISSING)
     values[missing] = missing_values(first[missing])
     return values
-
-
-def check_zero_tail(path: Path, rows: Bytes, cells: Sequence[Cell], earlier: Bytes) -> list[str]:
-    """Look at the last rows of a file that holds only zeros after them. Return any notes.
-
-    SAS pads text with blanks, so zeros that reach back into a text cell were never written,
-    unless the intact rows show a writer that pads with zeros. Zeros in numbers prove nothing.
-    """
-    written = np.flatnonzero(rows)
-    intact, into_row = divmod(int(written[-1]) + 1 if len(written) else 0, rows.shape[1])
-    ends = [cell.offset + cell.width - 1 for cell in cells if cell.is_text]
-    reaches_text = any(
-        intact * rows.shape[1] + into_row <= rows.size - rows.shape[1] + end for end in ends
-    )
-    if reaches_text and earlier[:, ends].all() and rows[:intact, ends].all():
-        raise refusal(
-            path, "ends in zeros where rows should be, as an unfinished copy does", COPY_AGAIN
-        )
-    zero_rows = len(rows) - intact - bool(into_row)
-    if zero_rows < 2 or not earlier.any(axis=1).all():
-        return []
-    return [
-        f"At least the last {count(zero_rows, 'row')} hold only zeros, as they would in an "
-        "unfinished copy. Check them against the original."
-    ]

@@ -8,7 +8,7 @@ from typing import BinaryIO
 import numpy as np
 
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import check_zero_tail, column_chunks
+from hvti_assets.sources.sas.cells import column_chunks
 from hvti_assets.sources.sas.header import ENCODING_AT, damaged, read_header
 from hvti_assets.sources.sas.moved_rows import with_moved_rows
 from hvti_assets.sources.sas.page_run import one_page
@@ -16,6 +16,7 @@ from hvti_assets.sources.sas.pages import scan_pages
 from hvti_assets.sources.sas.raw import FastPathError, Raw, SasFile
 from hvti_assets.sources.sas.rows import row_blocks
 from hvti_assets.sources.sas.view import Piece, open_view, patched
+from hvti_assets.sources.sas.zeros import check_zero_tail, without_holes
 from hvti_assets.sources.table import refusal
 
 _LATIN_1 = b"\x1d"
@@ -71,6 +72,8 @@ class DataSetFile(SasFile):
         if not self._mapped or self._pages.moved:  # No file from SAS has shown us moved rows.
             raise FastPathError
         blocks = row_blocks(self.path, self._header, self._pages)
+        if self._pages.stored.any():  # Zeros over compressed rows do not unpack.
+            blocks = without_holes(self.path, blocks, self._pages.cells)
         return column_chunks(blocks, self.n_rows, rows, self._pages.cells, self._header.order)
 
     def _check_tail(self) -> list[str]:

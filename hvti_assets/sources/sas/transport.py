@@ -8,11 +8,12 @@ import numpy as np
 
 from hvti_assets.errors import count
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import Cell, check_zero_tail, column_chunks
+from hvti_assets.sources.sas.cells import Cell, column_chunks
 from hvti_assets.sources.sas.header import damaged
 from hvti_assets.sources.sas.identify import COPY_AGAIN
 from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, Raw, SasFile
 from hvti_assets.sources.sas.view import open_view
+from hvti_assets.sources.sas.zeros import check_zero_tail, without_holes
 from hvti_assets.sources.table import refusal
 
 _RECORD = 80
@@ -109,7 +110,8 @@ class TransportFile(SasFile):
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
         step, total = max(1, BLOCK_BYTES // self._length), self.n_rows
         blocks = (self._matrix(start, min(step, total - start)) for start in range(0, total, step))
-        return column_chunks(blocks, total, rows, self._cells, "ibm")
+        checked = without_holes(self.path, blocks, self._cells)
+        return column_chunks(checked, total, rows, self._cells, "ibm")
 
     def reference_rows(self, start: int, rows: int) -> list[Raw]:
         # A row of zeros at the end stops pyreadstat from dropping blank rows before it.
