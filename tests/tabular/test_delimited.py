@@ -70,6 +70,8 @@ def test_every_way_of_saving_gives_the_same_table(csv, form):
         ("Secret,Rome\nLee,Oslo\n", "nothing tells line 1 from a row of data"),
         ("SECRET,ROME\nLEE,NEW YORK\nKIM,OSLO\n", "nothing tells line 1"),
         ("Ann Secret,mild\n", "nothing tells line 1"),
+        ("SECRET,DAVID,HIV\n", "nothing tells line 1"),
+        ("secret@x.org,Lee\nu1@x.org,Kim\nu2@x.org,Roy\n", "nothing tells line 1"),
         ("SECRET001\n", "nothing tells line 1"),
         ("PATIENT,SECRET\ndrug,route\nAspirin,By mouth\n", "nothing tells line 1"),
         ("Patient,Secret\nVisit,Site\nV1,Rome\nV2,Oslo\n", "nothing tells line 1"),
@@ -113,6 +115,7 @@ def test_unusual_layouts(csv, content, how, values):
     [
         ("site_name,city\nGeneral Hospital,Rome\n", {}),
         ("SITE,CITY\nGeneral Hospital,Rome\n", {}),
+        ("STUDYID,USUBJID,AETERM\n", {}),
         ("Subject ID,Surname\nS-1,Lee\nS-22,Kim\n", {}),
         ("Surname,Sex\n" + "Lee,F\nKim,M\n" * 10, {}),
         ("Surname,City\nLee,Rome\n", {"header_row": 1}),

@@ -14,10 +14,12 @@ Cells = Sequence[str]
 
 _FEWEST_CATEGORISED = 20
 _DIGIT = re.compile(r"\d")
+_WORDS = re.compile(r"[^\d@]+")
 # Three digits in a row are more like a subject's code than a name.
-_VARIABLE_NAMES = [
+_LOWER, _UPPER = _VARIABLE_NAMES = [
     re.compile(rf"(?!.*\d{{3}})[{letters}_][{letters}\d_.]*") for letters in ("a-z", "A-Z")
 ]
+_NO_SURNAME = re.compile(r".*_.*|P?ID|.*(?:SUBJ|STUDY)ID")
 
 
 def resembles_data(row: Cells, below: Sequence[Cells], proven: bool) -> bool:
@@ -34,16 +36,20 @@ def resembles_data(row: Cells, below: Sequence[Cells], proven: bool) -> bool:
 
 def stands_apart(row: Cells, below: Sequence[Cells]) -> bool:
     """Whether a row above nothing but text is unlike it in a way that data hardly ever is."""
+    if not below:  # With nothing to compare them with, capitals alone could be a patient's name.
+        return _is_all(_LOWER, row) or (
+            _is_all(_UPPER, row) and any(_NO_SURNAME.fullmatch(unquote(cell)) for cell in row)
+        )
     # Variable names in the next row would make this one a title.
-    if not any(_is_all(style, cells) for style in _VARIABLE_NAMES for cells in below[:1]):
+    if not any(_is_all(style, below[0]) for style in _VARIABLE_NAMES):
         for style in _VARIABLE_NAMES:
             if _is_all(style, row) and not any(_is_all(style, cells) for cells in below):
                 return True
     for column, name in enumerate(map(unquote, row)):
         under = _under(column, below)
-        are_codes = 0 < len(below) == sum(bool(_DIGIT.search(text)) for text in under)
+        are_codes = len(below) == sum(bool(_DIGIT.search(text)) for text in under)
         are_categories = len(under) >= _FEWEST_CATEGORISED and min(Counter(under).values()) > 1
-        if name and ((are_codes and not _DIGIT.search(name)) or are_categories):
+        if name and ((are_codes and _WORDS.fullmatch(name)) or are_categories):
             return True
     return False
 
