@@ -18,7 +18,7 @@ PARTS = {part.__name__: part for part in (conversion, loading, review, orchestra
 @click.option("--gb", default=1.0, show_default=True, help="The size of the SAS files.")
 def main(parts: tuple[str, ...], gb: float) -> None:
     """Run some benchmarks, or all. They need 20 times --gb of temporary disk."""
-    packages = ("pandas", "pyarrow", "pyreadstat", "duckdb", "dagster", "sas7bdat-cli")
+    packages = ("pandas", "pyarrow", "pyreadstat", "numba", "duckdb", "dagster", "sas7bdat-cli")
     print(f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
     print(", ".join(f"{name} {version(name)}" for name in packages))
     for name in parts or PARTS:
