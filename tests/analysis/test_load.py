@@ -114,7 +114,7 @@ def test_a_load_remembers_the_working_files_hash_until_it_changes(study, monkeyp
     hashed, sha256 = [], hash_cache.sha256
     os.utime(study.root / "datasets/built.sas7bdat")
     sleep(0.1)  # A file that was only just written is never remembered.
-    monkeypatch.setattr(hash_cache, "sha256", lambda path: hashed.append(path) or sha256(path))
+    monkeypatch.setattr(hash_cache, "sha256", lambda *call: hashed.append(call) or sha256(*call))
     study.load()
     study.load()
     assert len(hashed) == 1
