@@ -71,10 +71,9 @@ class DataSetFile(SasFile):
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
         if not self._mapped or self._pages.moved:  # No file from SAS has shown us moved rows.
             raise FastPathError
-        blocks = row_blocks(self.path, self._header, self._pages)
-        if self._pages.stored.any():  # Zeros over compressed rows do not unpack.
-            blocks = without_holes(self.path, blocks, self._pages.cells)
-        return column_chunks(blocks, self.n_rows, rows, self._pages.cells, self._header.order)
+        blocks, cells = row_blocks(self.path, self._header, self._pages), self._pages.cells
+        checked = without_holes(self.path, blocks, cells)
+        return column_chunks(checked, self.n_rows, rows, cells, self._header.order)
 
     def _check_tail(self) -> list[str]:
         """Look for zeros that start inside the last page, where the counts cannot show them."""
