@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -70,4 +70,4 @@ def convert_outside(dataset: Dataset, progress: Progress) -> Iterator[Converted]
         file_errors(f"read {dataset.source.name}"),
         tempfile.TemporaryDirectory(prefix="hvti-") as folder,
     ):
-        yield convert(dataset.source, Path(folder), dataset.options, progress)
+        yield convert(dataset.source, Path(folder), replace(dataset.options, progress=progress))

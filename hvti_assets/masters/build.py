@@ -36,15 +36,9 @@ class Build:
     """One SAS build. Creating it makes every check that needs no conversion, and writes nothing."""
 
     def __init__(
-        self,
-        master: Master,
-        file: Path,
-        options: ReadOptions,
-        progress: Progress,
-        expect: Expectation | None = None,
+        self, master: Master, file: Path, options: ReadOptions, expect: Expectation | None = None
     ) -> None:
         self._master, self._file, self._options, self._expect = master, file, options, expect
-        self._progress = progress
         self._stamp = _require_stamp(master, file)
         self._known: tuple[Stamp, str] | None = None
         self._lineage, self._notes = find_lineage(master, file, self._stamp.mtime_ns)
@@ -79,7 +73,7 @@ class Build:
 
     def _checksum(self) -> str:
         if self._known is None:
-            self._known = hash_now(self._file, self._progress)
+            self._known = hash_now(self._file, self._options.progress)
             require_unchanged(self._file, self._stamp)
         return self._known[1]
 
@@ -103,7 +97,7 @@ class Build:
         }
 
     def _skip(self, slot: Slot, earlier: Sidecar) -> Outcome:
-        if damaged := _damaged(slot, earlier, self._progress):
+        if damaged := _damaged(slot, earlier, self._options.progress):
             raise IntegrityError(
                 f"{damaged} is missing or no longer matches its checksum in {slot.meta.name}. "
                 f"Restore it from a backup, or move {slot.parquet.name} out of the folder and run "
@@ -127,7 +121,7 @@ class Build:
 
     def _write(self, slot: Slot, earlier: Sidecar | None) -> Outcome:
         with staging_in(slot.folder) as scratch:
-            made = convert(self._file, scratch, self._options, self._progress, self._known)
+            made = convert(self._file, scratch, self._options, self._known)
             require_unchanged(self._file, self._stamp)  # The lineage was found for this stamp.
             self._require_expected(made.n_rows)
             sidecar = {
@@ -149,7 +143,11 @@ class Build:
                     "notes": made.notes,
                 },
             }
-            damaged = earlier and slot.parquet.exists() and _damaged(slot, earlier, self._progress)
+            damaged = (
+                earlier
+                and slot.parquet.exists()
+                and _damaged(slot, earlier, self._options.progress)
+            )
             kept = install(slot, sidecar, made.parquet, made.special, scratch)
         if damaged:
             self._notes.append(f"The earlier {damaged.name} no longer matched its checksum.")

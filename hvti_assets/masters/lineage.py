@@ -40,12 +40,12 @@ def find_lineage(master: Master, build: Path, mtime_ns: int) -> tuple[Lineage, l
         source, evidence = "program", program
         members = sas_program.members_read(program, libref)
 
+    silent = f"{log} notes no read from {libref}" if log else "no log followed it within six hours"
+    cause = f"{evidence} reads {_listed(members)} from {libref}" if members else silent
     declared = master.parent_release if is_current else None
     computed = sas_program.COMPUTED in members
     if declared and members and not computed and declared.lower() not in members:
-        raise _contradiction(master, f"{evidence} reads {_listed(members)} from {libref}")
-    silent = f"{log} notes no read from {libref}" if log else "no log followed it within six hours"
-    cause = f"{evidence} reads {_listed(members)} from {libref}" if members else silent
+        raise _contradiction(master, cause)
     if len(members) == 1 and not computed:
         notes = [f"The program gave the parent release: {silent}."] * bool(log and source != "log")
         return Lineage(parent, members.pop(), source), notes

@@ -38,7 +38,10 @@ def snapshot_master(
     master = read_master(master_yml)
     out = master.default_out if out_dir is None else Path(out_dir).expanduser().absolute()
     options = ReadOptions(
-        encoding=master.encoding, chunk_rows=chunk_rows, settings_at=f"pipeline in {master.path}"
+        encoding=master.encoding,
+        chunk_rows=chunk_rows,
+        progress=progress,
+        settings_at=f"pipeline in {master.path}",
     )
     with file_errors(f"snapshot {master.name}"):
         if not master.builds_folder.is_dir():
@@ -49,7 +52,7 @@ def snapshot_master(
 
     def snapshot(file: Path, expected: Expectation | None = None) -> Record:
         with file_errors(f"snapshot {file.name}"):
-            outcome = Build(master, file, options, progress, expected).snapshot(out)
+            outcome = Build(master, file, options, expected).snapshot(out)
         return _record(master.build_name(file), outcome)
 
     records = [snapshot(master.current_file, expected)] if chosen & {"current", "all"} else []

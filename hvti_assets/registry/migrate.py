@@ -6,7 +6,6 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hvti_assets.errors import HvtiError
 from hvti_assets.registry.archive import free_name
 from hvti_assets.registry.layout import companion
 from hvti_assets.registry.manifest import SCHEMA, VERSION_KEYS, Entry, Mapping
@@ -66,13 +65,7 @@ def _cache_matches(change: Transaction, entry: Entry) -> bool:
 def _rename(change: Transaction, entry: Entry, checksum: str) -> Mapping:
     """Copy now and remove the original after the commit, so that readers never miss it."""
     facts, layout, old = entry.facts, change.study.layout, f"{entry.stem}.parquet"
-    with open_checked(layout, old, checksum) as file:
-        copy = change.scratch("rescued.parquet", file)
-    if sha256(copy) != checksum:
-        raise HvtiError(
-            f"The copy of {old} did not read back as it was written, so nothing was changed. "
-            "Check the disk, then try again."
-        )
+    copy = change.copy(old, checksum)
     try:
         day = date.fromisoformat(str(facts.get("extract_date"))[:10])
     except ValueError:

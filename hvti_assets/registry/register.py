@@ -109,9 +109,8 @@ def _convert_and_commit(
 ) -> Outcome:
     with transaction(study) as change:
         started = time.time_ns()
-        converted = convert(
-            dataset.source, change.staging, dataset.options, request.progress, known
-        )
+        options = replace(dataset.options, progress=request.progress)
+        converted = convert(dataset.source, change.staging, options, known)
         remember(dataset.source, converted.source_stamp, converted.source_sha256, started)
         notes = request.gate(study, dataset, converted) if request.gate else []
         _require_key(dataset, converted)

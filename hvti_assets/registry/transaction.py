@@ -22,6 +22,7 @@ from hvti_assets.registry.journal import Journal, read_journal
 from hvti_assets.registry.layout import ARCHIVE_NAME
 from hvti_assets.registry.lock import locked
 from hvti_assets.registry.staging import JOURNAL, abandoned, staging_in
+from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.yaml_io import dump_yaml
 from hvti_assets.sources.fingerprint import sha256
@@ -48,6 +49,17 @@ class Transaction:
         with path.open("wb") as file:
             file.write(content) if isinstance(content, bytes) else shutil.copyfileobj(content, file)
         disk.sync_file(path)
+        return path
+
+    def copy(self, name: str, checksum: str) -> Path:
+        """Copy a registered file to the scratch folder, and check both it and the copy."""
+        with open_checked(self.study.layout, name, checksum) as file:
+            path = self.scratch("copy", file)
+        if sha256(path) != checksum:
+            raise HvtiError(
+                f"The copy of {name} did not read back as it was written, so nothing was changed. "
+                "Check the disk, then try again."
+            )
         return path
 
     def create(self, name: str, synced: Path, checksum: str | None = None) -> str:

@@ -214,13 +214,7 @@ def _archive_last_cut(
             "The last cut was missing. `hvti verify` fails until it is restored as "
             f"{ARCHIVE_NAME}/{dated}."
         ]
-    with open_checked(study.layout, last.parquet, last.sha256) as file:
-        copied = change.create(f"{ARCHIVE_NAME}/{dated}", change.scratch("last.parquet", file))
-    if copied != last.sha256:
-        raise HvtiError(
-            f"{last.parquet} could not be copied to the archive intact. Check the disk, then try "
-            "again."
-        )
+    change.create(f"{ARCHIVE_NAME}/{dated}", change.copy(last.parquet, last.sha256), last.sha256)
     with open_checked(
         study.layout, companion(last.parquet, SIDECAR), last.companions.get(SIDECAR)
     ) as file:

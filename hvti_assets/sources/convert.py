@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -34,7 +34,6 @@ def convert(
     source: Path,
     folder: Path,
     options: ReadOptions,
-    progress: Progress = quiet,
     known: tuple[Stamp, str] | None = None,
 ) -> Converted:
     """Convert `source` into a scratch folder, refusing it if it changes meanwhile.
@@ -42,11 +41,12 @@ def convert(
     `known` is a stamp and a checksum that the caller took just now, in that order.
     """
     before = known[0] if known else Stamp.of(source.stat())
+    progress = options.progress
     parquet, special = folder / "table.parquet", folder / "special.arrow"
     with ThreadPoolExecutor(1) as thread:
         try:
             hashing = thread.submit(lambda: known[1] if known else sha256(source, progress))
-            table = open_table(source, replace(options, progress=progress))
+            table = open_table(source, options)
             source_sha256 = hashing.result()
             group_bytes = 0 if options.chunk_rows else GROUP_BYTES
             writer = _write(table, parquet, special, progress, group_bytes)

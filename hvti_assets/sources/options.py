@@ -30,7 +30,7 @@ class ReadOptions:
     """The parquet of the dataset's current version, whose column names are known to be names."""
     chunk_rows: int | None = None
     progress: Progress = quiet
-    """Shows the first pass of a reader that must see every row before it knows the columns."""
+    """Shows each pass that a conversion makes over the file."""
     reference: bool = False
     """Read SAS files with pyreadstat alone, never by the fast path."""
     settings_at: str = "pipeline.datasets.<name> in _study.yml"

@@ -17,7 +17,7 @@ from hvti_assets.sources.table import refusal
 _ASCII = bytes(range(128))
 
 
-def map_non_ascii(values: pa.BinaryArray, change: Callable[[bytes], bytes]) -> pa.BinaryArray:
+def _map_non_ascii(values: pa.BinaryArray, change: Callable[[bytes], bytes]) -> pa.BinaryArray:
     """Apply `change` to the values that are not plain ASCII, once per distinct value."""
     data = values.buffers()[2]
     if not data or np.frombuffer(data, np.uint8).max() < 128:
@@ -88,7 +88,7 @@ class Decoder:
             return text.encode()
 
         if self._keeps_ascii:
-            decoded = map_non_ascii(values, to_utf8)
+            decoded = _map_non_ascii(values, to_utf8)
         else:
             decoded = pa.array([to_utf8(value) for value in values.to_pylist()], pa.binary())
         if cut:

@@ -14,9 +14,14 @@ from hvti_assets.sources.table import refusal
 _SECTOR = 512
 
 
+def _text_ends(cells: Sequence[Cell]) -> Counts:
+    """Return where each text cell's last byte lies in a row: the one that shows its padding."""
+    return np.array([cell.offset + cell.width - 1 for cell in cells if cell.is_text], np.int64)
+
+
 def without_holes(path: Path, blocks: Iterable[Bytes], cells: Sequence[Cell]) -> Iterator[Bytes]:
     """Pass on blocks of rows, refusing one in which a stretch was never written."""
-    ends = np.array([cell.offset + cell.width - 1 for cell in cells if cell.is_text], np.int64)
+    ends = _text_ends(cells)
     start = 0
     for rows in blocks:
         if (row := _hole(rows, ends)) is not None:
@@ -50,7 +55,7 @@ def check_zero_tail(path: Path, rows: Bytes, cells: Sequence[Cell], earlier: Byt
     """
     written = np.flatnonzero(rows)
     intact, into_row = divmod(int(written[-1]) + 1 if len(written) else 0, rows.shape[1])
-    ends = [cell.offset + cell.width - 1 for cell in cells if cell.is_text]
+    ends = _text_ends(cells)
     reaches_text = any(
         intact * rows.shape[1] + into_row <= rows.size - rows.shape[1] + end for end in ends
     )
