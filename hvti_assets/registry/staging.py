@@ -1,4 +1,8 @@
-"""Hidden scratch folders beside the data, each locked for as long as its writer lives."""
+"""Hidden scratch folders beside the data, each locked for as long as its writer lives.
+
+A folder's lock file is created once, by its writer, and removed only by whoever holds the lock. So
+anyone who has the lock and still sees the file is the folder's only owner.
+"""
 
 import re
 import uuid
@@ -32,11 +36,12 @@ def staging_in(folder: Path) -> Iterator[Path]:
         path = folder / f".hvti-{uuid.uuid4().hex}"
         try:
             make_folder(path)
-            lock = _claim(path)
+            lock = _claim(path, create=True)
         except FileNotFoundError:
+            make_folder(folder)  # A writer that made the folder removes it if it fails.
             if not folder.is_dir():
                 raise
-        except OSError:
+        except BaseException:
             _remove(path)
             raise
     try:
@@ -50,9 +55,9 @@ def abandoned(folder: Path) -> Iterator[Path]:
     for path in stagings(folder):
         lock = None
         with suppress(OSError):
-            if (path / _OWNER).exists():
-                lock = _claim(path)
-            else:
+            try:
+                lock = _claim(path, create=False)
+            except FileNotFoundError:
                 path.rmdir()
         if lock:
             try:
@@ -61,8 +66,8 @@ def abandoned(folder: Path) -> Iterator[Path]:
                 _remove(path, lock)
 
 
-def _claim(path: Path) -> FileLock | None:
-    lock = FileLock(path / _OWNER)
+def _claim(path: Path, *, create: bool) -> FileLock | None:
+    lock = FileLock(path / _OWNER, create=create)
     if not lock.acquire(0):
         return None
     if (path / _OWNER).exists():
