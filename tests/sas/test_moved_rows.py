@@ -3,22 +3,24 @@
 import random
 import struct
 
+import pandas as pd
 import pyreadstat
 import pytest
 
 from hvti_assets import HvtiError
 from hvti_assets.sources.sas.data_set import DataSetFile
 from hvti_assets.sources.sas.header import read_header
+from hvti_assets.sources.sas.moved_rows import follow
 from hvti_assets.sources.sas.page_run import one_page
-from tests.support.converting import converted
+from tests.support.converting import converted, edit
 from tests.support.studies import patients, write_sas
 
 ROWS = 20_000
 
 
-def with_moved_rows(path, moves=2000, **options):
+def with_moved_rows(path, moves=2000, frame=None, **options):
     """Turn some rows into references, and as many others, anywhere, into what they refer to."""
-    write_sas(path, patients(ROWS).assign(note="x" * 40), **options)
+    write_sas(path, patients(ROWS).assign(note="x" * 40) if frame is None else frame, **options)
     header, data = read_header(path), bytearray(path.read_bytes())
     word, code = header.word, "<" + header.word_code
     rows = [
@@ -47,7 +49,53 @@ def test_moved_rows_come_where_pyreadstat_puts_them(tmp_path, options, chunk_row
     )
     result = converted(path, chunk_rows=chunk_rows)
     assert result.table.to_pydict() == whole.to_dict("list")
+    assert result.reader.startswith("hvti-assets")
+    assert converted(path, chunk_rows=chunk_rows, reference=True).table == result.table
+
+
+def incompressible():
+    """Return rows that a compressed file stores as they are."""
+    rng = random.Random(8)
+    rows = [(rng.random(), rng.random(), "abcdefgh"[: 7 + n % 2]) for n in range(ROWS)]
+    return pd.DataFrame(rows, columns=["x", "y", "t"])
+
+
+def test_text_goes_on_after_a_nul(tmp_path):
+    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(), row_compress=True)
+    texts = converted(edit(path, b"abcdefgh", b"abc\0efgh")).table["t"]
+    assert set(texts.to_pylist()) == {"abcdefg", "abc\0efgh"}
+
+
+def test_a_block_of_zeros_over_rows_is_refused(tmp_path):
+    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(), row_compress=True)
+    data, at = path.read_bytes(), read_header(path).span(3, 3).start - 8192
+    path.write_bytes(data[:at] + bytes(4096) + data[at + 4096 :])
+    with pytest.raises(HvtiError, match="has only zeros in place of a row on page 3"):
+        converted(path)
+
+
+def test_a_row_in_the_middle_that_pyreadstat_reads_otherwise_sends_the_file_to_it(
+    tmp_path, monkeypatch
+):
+    def misplaced(run, found, places):
+        for holder, pointers, there, positions in follow(run, found, places):
+            middle = slice(len(there) // 2, len(there) // 2 + 2)
+            if holder is run:
+                there[middle] = there[middle][::-1]
+            yield holder, pointers, there, positions
+
+    with_moved_rows(path := tmp_path / "t.sas7bdat", row_compress=True)
+    monkeypatch.setattr("hvti_assets.sources.sas.rows.follow", misplaced)
+    result = converted(path)
     assert result.reader.startswith("pyreadstat")
+    assert result.table.to_pydict() == pyreadstat.read_sas7bdat(path)[0].to_dict("list")
+
+
+def test_a_file_whose_rows_have_all_moved_is_read(tmp_path):
+    with_moved_rows(path := tmp_path / "t.sas7bdat", moves=ROWS // 2, row_compress=True)
+    result = converted(path)
+    assert result.reader.startswith("hvti-assets")
+    assert result.table.to_pydict() == pyreadstat.read_sas7bdat(path)[0].to_dict("list")
 
 
 def test_a_chunk_costs_only_its_own_pages(tmp_path):

@@ -101,6 +101,22 @@ def test_a_block_of_zeros_inside_a_file_is_refused_or_harmless(tmp_path, layout,
     assert refused > 30
 
 
+@pytest.mark.parametrize("options", [{"row_compress": True}, {"compress": True}])
+@pytest.mark.parametrize("reference", [False, True])
+def test_a_block_of_zeros_in_a_compressed_table_of_numbers_is_refused_or_harmless(
+    tmp_path, options, reference
+):
+    rng = random.Random(9)
+    rows = [[0.0 if n % 50 == 0 else rng.random() for _ in "xyz"] for n in range(6000)]
+    path = write_sas(tmp_path / "t.sas7bdat", pd.DataFrame(rows, columns=[*"xyz"]), **options)
+    data, whole = path.read_bytes(), converted(path).table
+    assert whole["x"].to_pylist() == [row[0] for row in rows]
+    for at in range(0, len(data) - 4096, 4096):
+        path.write_bytes(data[:at] + bytes(4096) + data[at + 4096 :])
+        with suppress(HvtiError):
+            assert converted(path, reference=reference).table == whole
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_damaged_metadata_never_gives_a_traceback(tmp_path, layout):
     name, options = LAYOUTS[layout]

@@ -29,6 +29,7 @@ class DataSetFile(SasFile):
         self._header = read_header(path)
         self._pages = pages = scan_pages(path, self._header)
         self.encoding_code = self._header.encoding_code
+        self.check_every_row = pages.moved > 0  # No file from SAS has shown us moved rows.
         if not pages.cells:
             raise refusal(path, "has no columns", "check the step that builds it")
         self._first_rows = np.concatenate([[0], np.cumsum(pages.live)])
@@ -69,7 +70,7 @@ class DataSetFile(SasFile):
         return open_view(self.path, [part for piece in pieces for part in patched(piece, patches)])
 
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
-        if not self._mapped or self._pages.moved:  # No file from SAS has shown us moved rows.
+        if not self._mapped:
             raise FastPathError
         blocks, cells = row_blocks(self.path, self._header, self._pages), self._pages.cells
         checked = without_holes(self.path, blocks, cells)

@@ -20,7 +20,7 @@ SKIPPED = 1
 ROW_SIZE, COLUMN_SIZE, ATTRIBUTES, COLUMN_TEXT = 0xF7F7F7F7, 0xF6F6F6F6, 0xFFFFFFFC, 0xFFFFFFFD
 
 _KIND, _INDEX = 0x0F00, 0x8000
-_STORED, _REFERENCE, _COMPRESSED = 0, 3, 4
+_STORED, _MOVED, _REFERENCE, _COMPRESSED = 0, 2, 3, 4
 # Besides rows and metadata: a deleted row, then a moved one, reached by a reference or by none.
 _HAS_TARGET = np.isin(np.arange(256), (_STORED, _COMPRESSED, 5, 2, 6, 9, 13))
 _SIGNATURES = [ROW_SIZE, COLUMN_SIZE, 0xFFFFFC00, 0xFFFFFBFE]
@@ -42,6 +42,8 @@ class Pointers(NamedTuple):
     """The signature of each piece of metadata, by its place."""
     references: Counts
     """The places of rows that an update moved to another page. `rows` leaves them out."""
+    moved_here: Counts
+    """The places that references lead to."""
 
 
 class PageRun:
@@ -101,11 +103,12 @@ class PageRun:
         return Pointers(
             start=start,
             length=length,
-            is_compressed=flag == _COMPRESSED,
+            is_compressed=flag & _COMPRESSED > 0,
             is_used=is_used,
             rows=np.flatnonzero(is_row),
             metadata=dict(zip(places.tolist(), signature[is_metadata].tolist(), strict=True)),
             references=np.flatnonzero(is_reference),
+            moved_here=np.flatnonzero(is_used & (flag | _COMPRESSED == _MOVED | _COMPRESSED)),
         )
 
     def _pointer_table(self) -> NDArray[np.void]:

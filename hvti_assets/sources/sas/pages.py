@@ -20,7 +20,10 @@ from hvti_assets.sources.sas.page_run import (
     page_runs,
 )
 from hvti_assets.sources.sas.raw import Bytes, Counts
+from hvti_assets.sources.sas.zeros import require_no_zero_row
 from hvti_assets.sources.table import MAX_COLUMNS, refusal
+
+RLE, RDC = b"SASYZCRL", b"SASYZCR2"
 
 _HAS_DELETED = 0x0080
 
@@ -93,13 +96,16 @@ class _Scan:
 
     def _scan_pointers(self) -> None:
         run, pages = self.run, self.pages
-        start, length, is_compressed, _, rows, metadata, references = self.pointers
+        start, length, is_compressed, _, rows, metadata, references, moved_here = self.pointers
         pages.moved += len(references)
         for place, signature in metadata.items():
             self._read_metadata(signature, run.data[start[place] :][: length[place]].tobytes())
         pages.metadata += (run.first + np.unique(run.pages_of(list(metadata)))).tolist()
         whole = rows[~is_compressed[rows]]
+        whole = np.append(whole, moved_here[~is_compressed[moved_here]])
         run.refuse_pointers(whole[length[whole] != pages.row_length])
+        if pages.compression in (RLE, RDC):
+            require_no_zero_row(run, start[whole], pages.row_length)
         for places in (rows, references):
             pages.live[self.span] += np.diff(np.searchsorted(places, run.bounds))
         if self.span.stop == self.header.page_count:

@@ -77,6 +77,8 @@ class SasFile(ABC):
     encoding_code: int
     """SAS's number for the encoding that the file declares; 0 if it declares none."""
     notes: list[str]
+    check_every_row = False
+    """Whether the fast path is unproven on such a file, so pyreadstat must confirm all of it."""
 
     @abstractmethod
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from hvti_assets.sources.sas.header import Header
-from hvti_assets.sources.sas.page_run import page_runs
-from hvti_assets.sources.sas.pages import Pages, deleted_rows
-from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, FastPathError
-
-_RLE, _RDC = b"SASYZCRL", b"SASYZCR2"
+from hvti_assets.sources.sas.moved_rows import follow
+from hvti_assets.sources.sas.page_run import PageRun, Pointers, page_runs
+from hvti_assets.sources.sas.pages import RDC, RLE, Pages, deleted_rows
+from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, Counts, FastPathError
 
 
 def row_blocks(path: Path, header: Header, pages: Pages) -> Iterator[Bytes]:
@@ -36,16 +35,28 @@ def _stored(path: Path, header: Header, pages: Pages) -> Iterator[Bytes]:
 def _unpacked(path: Path, header: Header, pages: Pages) -> Iterator[Bytes]:
     from hvti_assets.sources.sas.unpack import unpack_rows
 
-    if pages.compression not in (_RLE, _RDC):
+    if pages.compression not in (RLE, RDC):
         raise FastPathError
+
+    def unpack(run: PageRun, found: Pointers, places: Counts, block: Bytes) -> Bytes:
+        pointers = found.start, found.length, found.is_compressed
+        if not unpack_rows(run.data, pointers, places, pages.compression == RDC, block.ravel()):
+            raise FastPathError
+        return block
+
     step = max(1, BLOCK_BYTES // pages.row_length)
     memory = np.empty((step, pages.row_length), np.uint8)
     for run in page_runs(path, header):
         found = run.pointers()
-        pointers = found.start, found.length, found.is_compressed
-        for first in range(0, len(found.rows), step):
-            rows = found.rows[first : first + step]
-            block = memory[: len(rows)]
-            if not unpack_rows(run.data, pointers, rows, pages.compression == _RDC, block.ravel()):
-                raise FastPathError
+        has_moved = len(found.references) > 0
+        rows = np.union1d(found.rows, found.references) if has_moved else found.rows
+        for first in range(0, len(rows), step):
+            places = rows[first : first + step]
+            block = memory[: len(places)]
+            if has_moved:
+                for holder, pointers, there, positions in follow(run, found, places):
+                    part = np.empty_like(block[: len(positions)])
+                    block[positions] = unpack(holder, pointers, there, part)
+            else:
+                unpack(run, found, places, block)
             yield block

@@ -116,7 +116,10 @@ class SasTable(SourceTable):
             if len(raw) != len(self.columns) or not 0 < size <= total - start:
                 raise FastPathError
             rows = min(size, _CHECKED_ROWS)
-            for skip in {*[0] * (start == 0), *[size - rows] * (start + size == total)}:
+            skips = {*[0] * (start == 0), *[size - rows] * (start + size == total)}
+            if self._file.check_every_row:
+                rows, skips = size, {0}
+            for skip in skips:
                 reference = self._file.reference_rows(start + skip, rows)
                 ours = [values[skip : skip + rows] for values in raw]
                 if not all(same(*pair) for pair in zip(ours, reference, strict=True)):

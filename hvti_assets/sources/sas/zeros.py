@@ -8,10 +8,13 @@ import numpy as np
 from hvti_assets.errors import count
 from hvti_assets.sources.sas.cells import Cell
 from hvti_assets.sources.sas.identify import COPY_AGAIN
+from hvti_assets.sources.sas.page_run import PageRun
 from hvti_assets.sources.sas.raw import Bytes, Counts
 from hvti_assets.sources.table import refusal
 
 _SECTOR = 512
+_ALWAYS_COMPRESSED = 16
+"""A row of this many zeros shrinks to a third or less, under either method."""
 
 
 def _text_ends(cells: Sequence[Cell]) -> Counts:
@@ -45,6 +48,18 @@ def _hole(rows: Bytes, ends: Counts) -> int | None:
     sector = (row * rows.shape[1] + ends[column]) // _SECTOR + 1
     beside = is_empty[sector - 1] | is_empty[sector] | is_empty[sector + 1]
     return int(row[0]) if beside.all() and is_empty[sector].sum() > 1 else None
+
+
+def require_no_zero_row(run: PageRun, starts: Counts, length: int) -> None:
+    """Look at the rows that a compressed file holds uncompressed. No writer leaves zeros so."""
+    if length < _ALWAYS_COMPRESSED:
+        return
+    at_both_ends = (run.integers(starts, 8) | run.integers(starts + length - 8, 8)) == 0
+    for start in starts[at_both_ends].tolist():
+        if not run.data[start : start + length].any():
+            page = run.first + start // run.header.page_size + 1
+            cause = f"has only zeros in place of a row on page {page:,}, as a failed copy does"
+            raise refusal(run.path, cause, COPY_AGAIN)
 
 
 def check_zero_tail(path: Path, rows: Bytes, cells: Sequence[Cell], earlier: Bytes) -> list[str]:
