@@ -13,8 +13,8 @@ from hvti_assets.sources.sas.raw import Bytes, Counts
 from hvti_assets.sources.table import refusal
 
 _SECTOR = 512
-_ALWAYS_COMPRESSED = 16
-"""A row of this many zeros shrinks to a third or less, under either method."""
+_ALWAYS_COMPRESSED = 19
+"""The shortest row of zeros that both methods shrink. RDC as published skips up to 18 bytes."""
 
 
 def _text_ends(cells: Sequence[Cell]) -> Counts:
