@@ -12,6 +12,7 @@ from hvti_assets.masters.naming import claim
 from hvti_assets.masters.placing import install, write_sidecar
 from hvti_assets.masters.sidecar import Sidecar, Slot, owner, owns, timestamp
 from hvti_assets.masters.verdicts import key_verdicts
+from hvti_assets.masters.verify import soundness
 from hvti_assets.progress import Progress
 from hvti_assets.registry.disk import make_folder
 from hvti_assets.registry.hash_cache import hash_now
@@ -174,10 +175,8 @@ def _require_stamp(master: Master, file: Path) -> Stamp:
 
 def _damaged(slot: Slot, sidecar: Sidecar, progress: Progress) -> Path | None:
     """Return the first of a snapshot's files that is not as its sidecar says."""
-    for file, checksum in slot.checksums(sidecar).items():
-        if checksum is not None and not (file.is_file() and sha256(file, progress) == checksum):
-            return file
-    return None
+    found = soundness(slot, sidecar, progress)
+    return next((file for file, sound in found.items() if not sound), None)
 
 
 def _described(column: Column) -> dict[str, str | None]:

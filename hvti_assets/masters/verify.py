@@ -1,8 +1,11 @@
 """Check a master's snapshots against their sidecars."""
 
+from pathlib import Path
+
 from hvti_assets.errors import file_errors
 from hvti_assets.masters.config import Master
-from hvti_assets.masters.sidecar import slots
+from hvti_assets.masters.sidecar import Sidecar, Slot, slots
+from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.layout import ARCHIVE_NAME
 from hvti_assets.registry.manifest import TELL
 from hvti_assets.sources.fingerprint import sha256
@@ -10,21 +13,41 @@ from hvti_assets.sources.fingerprint import sha256
 
 def verify_snapshots(master: Master) -> list[dict[str, str]]:
     """Return a `file`, `status` and `message` for each snapshot file in the default folder."""
-    out, findings = master.default_out, []
+    out = master.default_out
     with file_errors(f"verify the snapshots of {master.name}"):
-        for slot in (*slots(out), *slots(out / ARCHIVE_NAME)):
-            if sidecar := slot.finished():
-                for path, checksum in slot.checksums(sidecar).items():
-                    if checksum:
-                        sound = path.is_file() and sha256(path) == checksum
-                        fault = (
-                            f"{path} is missing or has changed. Restore it from a backup, {TELL}."
-                        )
-                        findings.append(
-                            {
-                                "file": path.name,
-                                "status": "OK" if sound else "FAIL",
-                                "message": "Matches its checksum." if sound else fault,
-                            }
-                        )
-    return findings
+        return [
+            _finding(path, sound)
+            for folder in (out, out / ARCHIVE_NAME)
+            for slot in slots(folder)
+            for path, sound in _settled_soundness(slot).items()
+        ]
+
+
+def soundness(slot: Slot, sidecar: Sidecar, progress: Progress = quiet) -> dict[Path, bool]:
+    """Say of each of a snapshot's data files whether it is as this sidecar says."""
+    found = {}
+    for path, checksum in slot.checksums(sidecar).items():
+        if checksum is not None:
+            try:
+                found[path] = sha256(path, progress) == checksum
+            except (FileNotFoundError, IsADirectoryError):
+                found[path] = False
+    return found
+
+
+def _settled_soundness(slot: Slot) -> dict[Path, bool]:
+    """Check without the lock. A snapshot that was replaced meanwhile is not damaged."""
+    while sidecar := slot.finished():
+        found = soundness(slot, sidecar)
+        if all(found.values()) or slot.finished() == sidecar:
+            return found
+    return {}
+
+
+def _finding(path: Path, sound: bool) -> dict[str, str]:
+    fault = f"{path} is missing or has changed. Restore it from a backup, {TELL}."
+    return {
+        "file": path.name,
+        "status": "OK" if sound else "FAIL",
+        "message": "Matches its checksum." if sound else fault,
+    }

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from hvti_assets.errors import HvtiError
+from hvti_assets.masters import verify
 from hvti_assets.masters.sidecar import current_snapshot, earlier_snapshots
 from hvti_assets.registry import engine
 from hvti_assets.sources.fingerprint import sha256
@@ -72,6 +73,21 @@ def test_two_processes_write_each_build_once(site):
     assert [sorted(pair) for pair in zip(*statuses, strict=True)] == [["skipped", "written"]] * 3
     assert whole_snapshots(site.out) == [2, 3, 4, 5]
     assert len(earlier_snapshots(site.master)) == 1
+
+
+def test_a_snapshot_replaced_during_a_check_is_not_called_damaged(site):
+    def after_a_new_snapshot(*arguments):
+        monkeypatch.undo()
+        site.build(n=4)
+        site.current()
+        return sha256(*arguments)
+
+    site.build(special=True)
+    site.current()
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(verify, "sha256", after_a_new_snapshot)
+        findings = verify.verify_snapshots(site.master)
+    assert [finding["status"] for finding in findings] == ["OK"] * 3
 
 
 def test_a_build_that_changes_while_it_is_read_is_refused(site):
