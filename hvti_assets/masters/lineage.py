@@ -1,18 +1,13 @@
 """Decide, from evidence, which release of its parent master a build was made from."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
 from hvti_assets.errors import HvtiError, listing
-from hvti_assets.masters import sas_log, sas_program
+from hvti_assets.masters.build_log import Found, find_log
 from hvti_assets.masters.config import Master
+from hvti_assets.masters.sas_program import COMPUTED, Program, read_program
 from hvti_assets.masters.sidecar import Sidecar
-from hvti_assets.registry.layout import entries
-
-LOG_WINDOW_NS = 6 * 3600 * 10**9
-_COPIED_TOGETHER_NS = 10**9
-"""Git, or a copy that keeps no times, can write a build's own log just before the build."""
 
 _STRENGTH = {"declared": 1, "program": 2, "log": 3}
 _MOST_NAMED = 5
@@ -27,39 +22,84 @@ class Lineage(NamedTuple):
         return f"{self.parent_release or 'no release'} ({self.parent_source})"
 
 
+class _Evidence(NamedTuple):
+    source: str
+    members: set[str]
+    cause: str
+    """What was found, or else why nothing was, as a clause for a message."""
+    notes: list[str]
+    """For the record, should this evidence decide."""
+
+
 def find_lineage(master: Master, build: Path, mtime_ns: int) -> tuple[Lineage, list[str]]:
     """Return a build's lineage, with notes. A current build whose parent is in doubt is refused."""
     parent, libref = master.parent_master, master.parent_libref
     if libref is None:
         return Lineage(None, None, "none"), []
-    is_current, program = build == master.current_file, master.build_program
-    log = _log_of(build, {build.parent, program.parent if is_current else build.parent}, mtime_ns)
-    source, evidence = "log", log
-    members = sas_log.members_read(log, libref) if log else set()
-    if is_current and not members and program.is_file():
-        source, evidence = "program", program
-        members = sas_program.members_read(program, libref)
-
-    silent = f"{log} notes no read from {libref}" if log else "no log followed it within six hours"
-    cause = f"{evidence} reads {_listed(members)} from {libref}" if members else silent
+    is_current, found = build == master.current_file, find_log(master, build, mtime_ns)
+    evidence = _from_log(found, build, libref)
+    if is_current:
+        evidence = _with_program(master, found, evidence, libref)
+    source, members, cause, notes = evidence
     declared = master.parent_release if is_current else None
-    computed = sas_program.COMPUTED in members
+    computed = COMPUTED in members
     if declared and members and not computed and declared.lower() not in members:
         raise _contradiction(master, cause)
     if len(members) == 1 and not computed:
-        notes = [f"The program gave the parent release: {silent}."] * bool(log and source != "log")
         return Lineage(parent, members.pop(), source), notes
     if declared:
         return Lineage(parent, declared.lower(), "declared"), []
     if not is_current:
         return Lineage(parent, None, "unknown"), [f"Its parent release is unknown: {cause}."]
-    if not members:
-        problem = f"reads nothing from {libref}" if program.is_file() else "does not exist"
-        cause += f", and {program} {problem}"
     raise HvtiError(
         f"The release of {parent} that {build.name} was built from cannot be decided: {cause}. "
         f"Set `parent_release` in {master.path}, then try again."
     )
+
+
+def _from_log(found: Found, build: Path, libref: str) -> _Evidence:
+    log = found.log
+    if log is None:
+        cause = next(iter(found.passed_over), "no log followed it within six hours")
+        return _Evidence("log", set(), cause, [])
+    if not (members := log.members_read(libref)):
+        return _Evidence("log", members, f"{log.path} notes no read from {libref}", [])
+    doubt = f"{log.path} gave the parent release, but does not say that it wrote {build.name}."
+    cause = f"{log.path} reads {_listed(members)} from {libref}"
+    return _Evidence("log", members, cause, [] if found.is_own else [doubt])
+
+
+def _with_program(master: Master, found: Found, logged: _Evidence, libref: str) -> _Evidence:
+    """Let the program speak where the log is silent, incomplete or another job's."""
+    path, log = master.build_program, found.log
+    program = read_program(path, libref) if path.is_file() else Program(set(), set(), set())
+    silence = logged.cause
+    if log and logged.members:
+        declared = {master.parent_release.lower()} if master.parent_release else set()
+        expected = program.reads - {COMPUTED} or declared
+        may_be_foreign = (
+            not found.is_own
+            and log.writes
+            and log.path.stem.lower() not in (path.stem.lower(), master.current_file.stem.lower())
+        )
+        if not (may_be_foreign and expected and expected.isdisjoint(logged.members)):
+            return _with_unlogged_reads(logged, program, path)
+        silence = f"{log.path} is of a run that wrote other data sets"
+    if not program.reads:
+        problem = f"reads nothing from {libref}" if path.is_file() else "does not exist"
+        return _Evidence("program", set(), f"{silence}, and {path} {problem}", [])
+    notes = [f"The program gave the parent release: {silence}."] * bool(log or found.passed_over)
+    cause = f"{path} reads {_listed(program.reads)} from {libref}"
+    return _Evidence("program", program.reads, cause, notes)
+
+
+def _with_unlogged_reads(logged: _Evidence, program: Program, path: Path) -> _Evidence:
+    """Add what PROC SQL read, unless the program has been pointed elsewhere since that run."""
+    unlogged = program.sql_reads - logged.members - {COMPUTED}
+    if not unlogged or not logged.members <= program.named:
+        return logged
+    cause = f"{logged.cause}, and PROC SQL in {path} reads {_listed(unlogged)}"
+    return logged._replace(members=logged.members | unlogged, cause=cause)
 
 
 def reconcile(
@@ -82,23 +122,6 @@ def reconcile(
         raise _contradiction(master, f"this build's snapshot records {recorded}")
     note = f"The parent release stays {recorded}, though today's evidence gives {found}."
     return recorded, [note] * (differs and now > 0)
-
-
-def _log_of(build: Path, folders: set[Path], mtime_ns: int) -> Path | None:
-    """Choose the first log after a build that says it wrote the build, or else just the first."""
-    logs = sorted(
-        (delay, Path(entry))
-        for folder in folders
-        for entry in entries(folder)
-        if entry.name.lower().endswith(".log")
-        and entry.is_file()
-        and -_COPIED_TOGETHER_NS < (delay := entry.stat().st_mtime_ns - mtime_ns) <= LOG_WINDOW_NS
-    )
-    after = [log for delay, log in logs if delay >= 0]
-    before = [log for delay, log in logs if delay < 0]
-    readable = (log for log in (*after, *before) if os.access(log, os.R_OK))
-    own = (log for log in readable if sas_log.wrote(log, build.stem))
-    return next(own, next(iter(after), None))
 
 
 def _listed(members: set[str]) -> str:

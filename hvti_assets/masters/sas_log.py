@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 _LONGEST_LINE = 1 << 15
 _LONGEST_NOTE = 8
@@ -17,11 +17,38 @@ _READ = re.compile(
     re.ASCII | re.IGNORECASE | re.MULTILINE,
 )
 _WRITTEN = re.compile(
-    r"NOTE:\s+(?:The\s+data\s+set|Table)\s+(\w+)\s*\.\s*(\w+(?:\n\w+)??)\s+(?:has|created)\b",
+    r"NOTE:\s+(?:The\s+data\s+set|Table)\s+(\w+)\s*\.\s*(\w+(?:\n\w+)??)"
+    r"\s+(?:has|created)\b(?P<empty>(?:,\s+with)?\s+0\s)?",
     re.ASCII | re.IGNORECASE,
 )
+_RENAMED = re.compile(
+    r"NOTE:\s+Changing\s+the\s+name\s+\S+\s+to\s+(\w+)\.(\w+)", re.ASCII | re.IGNORECASE
+)
+_STOPPED = re.compile(r"NOTE:\s+The\s+SAS\s+System\s+stopped\s+processing", re.IGNORECASE)
 _PAGE_TITLE = re.compile(r"\s*\d*\s*(The SAS System\b|\d\d:\d\d \w+,? .*\d{4}\s*\d*$)")
 _CONTINUATION = re.compile(r" {6}\S")
+
+
+class Name(NamedTuple):
+    libref: str
+    member: str
+
+
+class Log(NamedTuple):
+    """What a log's notes say, with names in lower case."""
+
+    path: Path
+    reads: set[Name]
+    writes: set[Name]
+    stopped: bool
+    """Whether an error stopped a step."""
+
+    def members_read(self, libref: str) -> set[str]:
+        return {name.member for name in self.reads if name.libref == libref.lower()}
+
+    def wrote(self, member: str) -> bool:
+        """Whether it notes the writing of a permanent data set of this name."""
+        return any(name.libref != "work" and name.member == member.lower() for name in self.writes)
 
 
 def open_text(path: Path) -> TextIO:
@@ -31,22 +58,26 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding="latin-1" if wide == "utf-8" else wide, errors="replace")
 
 
-def wrote(log: Path, member: str) -> bool:
-    """Whether a log notes the writing of a permanent data set of this name."""
-    with open_text(log) as file:
-        return any(
-            found[2].replace("\n", "").lower() == member.lower() and found[1].lower() != "work"
-            for found in filter(None, map(_WRITTEN.match, _notes(_lines(file))))
-        )
+def read_log(path: Path) -> Log:
+    reads, writes, stopped = set[Name](), set[Name](), False
+    with open_text(path) as file:
+        for note in _notes(_lines(file)):
+            # Only a note's first match counts: what follows it is the text of a WHERE clause.
+            if read := _READ.search(note):
+                reads.add(_name(read))
+            elif written := _WRITTEN.match(note):
+                # After an error, SAS goes on with no rows, and leaves the stored data sets alone.
+                if not (stopped and written["empty"]):
+                    writes.add(_name(written))
+            elif renamed := _RENAMED.match(note):
+                writes.add(_name(renamed))
+            elif _STOPPED.match(note):
+                stopped = True
+    return Log(path, reads, writes, stopped)
 
 
-def members_read(log: Path, libref: str) -> set[str]:
-    with open_text(log) as file:
-        # Only a note's first match counts: what follows it is the text of a WHERE clause.
-        reads = filter(None, map(_READ.search, _notes(_lines(file))))
-        return {
-            read[2].replace("\n", "").lower() for read in reads if read[1].lower() == libref.lower()
-        }
+def _name(found: re.Match[str]) -> Name:
+    return Name(found[1].lower(), found[2].replace("\n", "").lower())
 
 
 def _lines(file: TextIO) -> Iterator[str]:

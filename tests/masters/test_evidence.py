@@ -36,7 +36,7 @@ TITLE = "2          The SAS System          10:15 Monday, January 5, 2026\n"
 )
 def test_log_notes(tmp_path, text, members):
     (tmp_path / "bd.log").write_text(text, "latin-1")
-    assert sas_log.members_read(tmp_path / "bd.log", "Mst") == set(members.split())
+    assert sas_log.read_log(tmp_path / "bd.log").members_read("Mst") == set(members.split())
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -47,7 +47,7 @@ def test_log_notes(tmp_path, text, members):
 def test_log_encodings(tmp_path, encoding, mark, newline):
     text = f"{mark}{START}\n      MST.A.\nNOTE: 日本語\n{read_note('b')}"
     (tmp_path / "bd.log").write_text(text, encoding, newline=newline)
-    assert sas_log.members_read(tmp_path / "bd.log", "mst") == {"a", "b"}
+    assert sas_log.read_log(tmp_path / "bd.log").members_read("mst") == {"a", "b"}
 
 
 def test_a_log_is_streamed(tmp_path):
@@ -55,7 +55,7 @@ def test_a_log_is_streamed(tmp_path):
     log.write_text("NOTE: x\n" + f"   {'y' * 200}\n" * 20_000 + "z" * 8_000_000 + "\n")
     tracemalloc.start()
     try:
-        assert sas_log.members_read(log, "mst") == set()
+        assert sas_log.read_log(log).members_read("mst") == set()
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
@@ -82,8 +82,24 @@ def test_a_log_is_streamed(tmp_path):
         ("set mst.built_&date mst.a;", {COMPUTED, "a"}),
         ("set mst.built_:;", {COMPUTED}),
         ("set mst.a; /* set mst.x;", {"a"}),
+        ("select * from mst . a x where i in (select i from mst.b);", {"a", "b"}),
+        ("update mst.a changes; modify mst.b;", {"a", "b"}),
+        ("proc sort data = mst.a(where=(x=1)) out=a; proc append base=a data=mst.b;", {"a", "b"}),
+        ("proc contents data=mst.x out=c; proc compare base=mst.y data=mst.z out=d;", set()),
+        ("proc print data=mst.x; proc sort data=a out=mst.y;", set()),
+        ("%macro skip; set mst.x; %macro in; %mend; set mst.y; %mend skip; set mst.a;", {"a"}),
+        ("%macro skip; set mst.x; %mend; /* %skip */ %macro Go; set mst.a; %mend; %GO", {"a"}),
+        ("%macro go; set mst.a; %mend; data _null_; call execute('%go'); run;", {"a"}),
+        ("%let lib = mst; set &lib..a; merge a mst.lookup;", {COMPUTED, "lookup"}),
+        ("%let from = mst.a; select * from &from join mst.lookup;", {COMPUTED, "lookup"}),
+        ("%let old = mst.x; %let t = work.t; set &t mst.a;", {"a"}),
+        ("%load(data=mst.a); merge a mst.lookup;", {COMPUTED, "lookup"}),
+        ("set &lib..a; merge a mst.lookup;", {COMPUTED, "lookup"}),
+        ("%let lib = dw; set &lib..x mst.a;", {"a"}),
+        ("title2 Built from mst.x; set mst.a;", {"a"}),
+        ("%describe(mst.a); set mst.a;", {"a"}),
     ],
 )
 def test_program_reads(tmp_path, code, members):
     (tmp_path / "bd.sas").write_text(code)
-    assert sas_program.members_read(tmp_path / "bd.sas", "mst") == members
+    assert sas_program.read_program(tmp_path / "bd.sas", "mst").reads == members

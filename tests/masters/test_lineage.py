@@ -53,6 +53,83 @@ def test_the_log_that_wrote_the_build_wins_over_a_closer_one(child, written, fou
     assert parent(child.current()) == (found, "log")
 
 
+def written_note(name, rows=3):
+    return f"NOTE: The data set {name} has {rows} observations and 2 variables.\n"
+
+
+STOPPED = "NOTE: The SAS System stopped processing this step because of errors.\n"
+READ_BACK = "NOTE: There were 3 observations read from the data set OUT.BUILT.\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "rest", "reason"),
+    [
+        ("bd.log", STOPPED, "failed without writing it"),
+        ("bd.log", STOPPED + written_note("OUT.BUILT", rows=0), "failed without writing it"),
+        ("bd.log", READ_BACK, "only read it"),
+        ("qc.log", written_note("WORK.REPORT"), "wrote other data sets"),
+    ],
+)
+def test_another_run_s_log_gives_way_to_the_program(child, name, rest, reason):
+    child.program("set mst.p;")
+    child.log(read_note("other") + rest, f"builds/{name}")
+    record = child.current()
+    assert parent(record) == ("p", "program") and reason in record["notes"][0]
+
+
+def test_another_job_s_log_does_not_contradict_a_declaration(child):
+    child.declare(parent=PARENT, parent_release="p")
+    child.log(read_note("other") + written_note("WORK.REPORT"), "builds/qc.log")
+    assert parent(child.current()) == ("p", "declared")
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        written_note("OUT.BUILT") + STOPPED + READ_BACK,
+        STOPPED + written_note("OUT.BUILT"),
+        written_note("OUT.NEXT") + "NOTE: Changing the name OUT.NEXT to OUT.BUILT (memtype=DATA).",
+    ],
+)
+def test_the_log_that_wrote_the_build_beats_the_program_whatever_else_it_notes(child, rest):
+    child.program("set mst.p;")
+    child.log(read_note("a") + rest, "builds/run.log")
+    record = child.current()
+    assert parent(record) == ("a", "log") and record["notes"] == []
+
+
+def test_a_log_that_does_not_name_the_build_decides_with_a_note(child):
+    child.log(read_note("a"))
+    record = child.current()
+    assert parent(record) == ("a", "log")
+    assert "does not say that it wrote built.sas7bdat" in record["notes"][0]
+
+
+def test_an_earlier_build_does_not_take_the_log_of_a_later_one(child):
+    child.build("built_earlier", at=BUILT_AT - 2 * HOUR)
+    child.build("built_copy")
+    child.log(read_note("a") + written_note("OUT.BUILT"))
+    current, copy, earlier = child.run()
+    assert parent(current) == parent(copy) == ("a", "log")
+    assert parent(earlier) == (None, "unknown")
+    assert "is the log of built.sas7bdat" in earlier["notes"][0]
+
+
+def test_what_proc_sql_reads_counts_though_the_log_has_no_note_of_it(child):
+    child.program("create table out.built as select * from mst.new; proc compare base=mst.old;")
+    child.log(written_note("OUT.BUILT") + read_note("old"))
+    with pytest.raises(HvtiError, match=r"cannot be decided.*reads old.*PROC SQL.*reads new"):
+        child.current()
+    child.declare(parent=PARENT, parent_release="new")
+    assert parent(child.current()) == ("new", "declared")
+
+
+def test_a_program_pointed_at_the_next_release_does_not_unsettle_the_log(child):
+    child.program("create table out.built as select * from mst.next;")
+    child.log(read_note("a") + written_note("OUT.BUILT"))
+    assert parent(child.current()) == ("a", "log")
+
+
 def test_a_note_says_why_the_log_did_not_decide(child):
     child.build("built_1")
     child.program("set mst.p;")
