@@ -1,6 +1,5 @@
 """Read the data that a choice stands for."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +14,7 @@ from hvti_assets.registry.columns import stored_columns
 from hvti_assets.registry.state import registered_source
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sources.parquet_file import native
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column
 
 
@@ -61,9 +61,9 @@ def read_choice(
     with (
         file_errors(f"read {version.parquet}"),
         open_checked(study.layout, version.parquet, version.sha256, trust_recent=True) as stored,
-        pa.OSFile(os.dup(stored.fileno())) as native,  # Arrow then reads on all cores.
+        native(stored) as source,
     ):
-        file = pq.ParquetFile(native)
+        file = pq.ParquetFile(source)
         return read_table(
             choice.named.name,
             file,

@@ -18,6 +18,7 @@ from hvti_assets.registry.manifest import SPECIAL, Version
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.sources.convert import Converted, convert
+from hvti_assets.sources.parquet_file import native
 from hvti_assets.sources.table import Column
 
 
@@ -42,13 +43,14 @@ class Opened:
 @contextmanager
 def open_version(study: StudyFolder, version: Version) -> Iterator[Opened]:
     with file_errors(f"read {version.parquet}"), ExitStack() as stack:
-        file = pq.ParquetFile(
-            stack.enter_context(open_checked(study.layout, version.parquet, version.sha256))
-        )
-        special = None
+
+        def checked(name: str, checksum: str | None) -> pa.NativeFile:
+            with open_checked(study.layout, name, checksum) as stored:
+                return stack.enter_context(native(stored))
+
+        file, special = pq.ParquetFile(checked(version.parquet, version.sha256)), None
         if checksum := version.companions.get(SPECIAL):
-            codes = open_checked(study.layout, companion(version.parquet, SPECIAL), checksum)
-            special = pa.ipc.open_file(stack.enter_context(codes))
+            special = pa.ipc.open_file(checked(companion(version.parquet, SPECIAL), checksum))
         columns = stored_columns(study, version, file.schema_arrow)
         yield Opened(file, columns, version.sha256, special, version.is_ours)
 
@@ -58,7 +60,7 @@ def open_converted(converted: Converted) -> Iterator[Opened]:
     with ExitStack() as stack:
         file = stack.enter_context(pq.ParquetFile(converted.parquet))
         special = converted.special and pa.ipc.open_file(
-            stack.enter_context(converted.special.open("rb"))
+            stack.enter_context(pa.OSFile(str(converted.special)))
         )
         yield Opened(file, converted.columns, converted.sha256, special, True)
 

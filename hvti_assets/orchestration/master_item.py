@@ -150,6 +150,7 @@ class MasterItem(Item):
 
         from hvti_assets.analysis.frames import analyst_frame
         from hvti_assets.analysis.loading import read_table
+        from hvti_assets.sources.parquet_file import native
         from hvti_assets.sources.table import Column
 
         name, sidecar = self.master.name, current_snapshot(self.master)
@@ -164,8 +165,9 @@ class MasterItem(Item):
         with (
             file_errors(f"read {name}"),
             open_checked(self._layout, self._file, checksum) as stored,
+            native(stored) as source,
         ):
-            file = pq.ParquetFile(stored)
+            file = pq.ParquetFile(source)
             columns = [Column.from_field(field) for field in file.schema_arrow]
             loaded = read_table(name, file, columns, options.get("columns"), checksum)
         return loaded.table if as_arrow else analyst_frame(loaded, False, False)

@@ -173,11 +173,15 @@ class DatasetItem(StudyItem):
         import pyarrow.parquet as pq
 
         from hvti_assets.registry.keys import key_problem
+        from hvti_assets.sources.parquet_file import native
 
         if self._current is None:
             return Verdict(True, "There is no version yet.")
-        with open_checked(self.study.layout, self._current.parquet, self._current.sha256) as file:
-            problem = key_problem(pq.ParquetFile(file), self.dataset.key)
+        with (
+            open_checked(self.study.layout, self._current.parquet, self._current.sha256) as file,
+            native(file) as source,
+        ):
+            problem = key_problem(pq.ParquetFile(source), self.dataset.key)
         unique = f"The key ({', '.join(self.dataset.key)}) is unique."
         return Verdict(
             not problem,

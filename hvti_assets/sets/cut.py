@@ -25,6 +25,7 @@ from hvti_assets.sets.declaration import AnalysisSet, declared_set
 from hvti_assets.sets.selection import Selection, not_cut, select_rows
 from hvti_assets.sets.state import cuts_of, stale_notice
 from hvti_assets.sources.fingerprint import sha256
+from hvti_assets.sources.parquet_file import native
 
 
 def cut_each(study: StudyFolder, names: Sequence[str], audit: Audit) -> Iterator[Outcome]:
@@ -50,8 +51,11 @@ def cut_set(study: StudyFolder, name: str, audit: Audit) -> Outcome:
             )
         with transaction(study) as change:
             parquet = change.staging / "table.parquet"
-            with open_checked(study.layout, parent.parquet, parent.sha256) as file:
-                rows = pq.ParquetFile(file)
+            with (
+                open_checked(study.layout, parent.parquet, parent.sha256) as file,
+                native(file) as source,
+            ):
+                rows = pq.ParquetFile(source)
                 columns = stored_columns(study, parent, rows.schema_arrow)
                 selection = select_rows(analysis_set, rows, columns, parquet)
                 described = _describe_parent(parent, os.fstat(file.fileno()))

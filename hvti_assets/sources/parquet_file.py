@@ -1,10 +1,11 @@
 """Write chunks to a parquet file, and prove afterwards that it gives them back."""
 
+import os
 import zlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -109,6 +110,15 @@ class CheckedWriter:
                 return False
             start += rows
         return start == len(group)
+
+
+def native(file: BinaryIO) -> pa.NativeFile:
+    """Open the same file for Arrow to read by itself, on all cores. The caller closes both.
+
+    Given a Python file, Arrow's threads hold Python's buffers, and one that lets go of its last
+    just as the interpreter exits aborts the process.
+    """
+    return pa.OSFile(os.dup(file.fileno()))
 
 
 def read_batches(

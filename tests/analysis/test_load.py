@@ -5,6 +5,8 @@ from datetime import date, time
 from time import sleep
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import hvti_assets as hvti
@@ -159,3 +161,21 @@ def test_an_unknown_hvti_data_is_an_error(study, monkeypatch):
     monkeypatch.setenv("HVTI_DATA", "latest")
     with pytest.raises(hvti.HvtiError, match="HVTI_DATA"):
         study.load()
+
+
+def test_arrow_is_never_given_a_python_file_which_could_abort_the_exit(study, monkeypatch):
+    sources, original = [], pq.ParquetFile.__init__
+
+    def noting(self, source, **options):
+        sources.append(source)
+        original(self, source, **options)
+
+    monkeypatch.setattr(pq.ParquetFile, "__init__", noting)
+    study.cut()
+    study.load("adults")
+    study.special_missing("built")
+    study.verify(deep=True)
+    rebuild(study.root)
+    study.review()
+    assert len(sources) > 5
+    assert all(isinstance(source, pa.OSFile | os.PathLike) for source in sources)

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.parquet_file import native
 from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, SourceTable, refusal
 
 _MAX_CHUNK_ROWS = 1 << 17
@@ -32,11 +33,11 @@ class ParquetTable(SourceTable):
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with self.path.open("rb") as file:
+        with self.path.open("rb") as file, native(file) as source:
             try:
                 # Pre-buffering would hold the whole file in memory.
                 yield pq.ParquetFile(
-                    file, page_checksum_verification=True, buffer_size=1 << 16, pre_buffer=False
+                    source, page_checksum_verification=True, buffer_size=1 << 16, pre_buffer=False
                 )
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if getattr(error, "errno", None):
