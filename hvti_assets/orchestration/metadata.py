@@ -53,6 +53,7 @@ def version_metadata(study: StudyFolder, versions: Sequence[Version]) -> dict[st
     import pyarrow.parquet as pq
 
     from hvti_assets.registry.columns import stored_columns
+    from hvti_assets.sources.parquet_file import native
     from hvti_assets.sources.table import type_name
 
     current, *earlier = versions
@@ -61,10 +62,11 @@ def version_metadata(study: StudyFolder, versions: Sequence[Version]) -> dict[st
     with (
         suppress(HvtiError, OSError, pa.ArrowException, ValueError),
         open_stored(study.layout, current.parquet, current.sha256) as file,
+        native(file) as source,
     ):
         columns = [
             (c.name, type_name(c.type), c.label)
-            for c in stored_columns(study, current, pq.read_schema(file))
+            for c in stored_columns(study, current, pq.read_schema(source))
         ]
     record = current.record
     metadata = table_metadata(study.layout.folder / current.parquet, record.get("n_rows"), columns)

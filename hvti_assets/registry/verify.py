@@ -23,6 +23,7 @@ from hvti_assets.registry.sidecar import read_sidecar
 from hvti_assets.registry.state import dataset_state, outdated_notice, waiting_notice
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.sources.parquet_file import native
 
 
 class Finding(NamedTuple):
@@ -53,10 +54,10 @@ def _verify_file(study: StudyFolder, version: Version, name: str, checksum: str 
     if name.endswith(SIDECAR):
         read_sidecar(study.layout, version)
         return "Agrees with the manifest."
-    with open_checked(study.layout, name, checksum) as file:
+    with open_checked(study.layout, name, checksum) as file, native(file) as source:
         if name == version.parquet:
             try:
-                rows = pq.read_metadata(file).num_rows
+                rows = pq.read_metadata(source).num_rows
             except pa.ArrowInvalid:
                 raise IntegrityError(
                     f"{name} is not a parquet file. Restore it from a backup, {TELL}."
