@@ -1,5 +1,6 @@
 """Decide, from evidence, which release of its parent master a build was made from."""
 
+import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,7 +73,9 @@ def _from_log(found: Found, build: Path, libref: str) -> _Evidence:
 def _with_program(master: Master, found: Found, logged: _Evidence, libref: str) -> _Evidence:
     """Let the program speak where the log is silent, incomplete or another job's."""
     path, log = master.build_program, found.log
-    program = read_program(path, libref) if path.is_file() else Program(set(), set(), set())
+    # A program that we may not read is an error only when it is the one source left.
+    is_read = path.is_file() and (not logged.members or os.access(path, os.R_OK))
+    program = read_program(path, libref) if is_read else Program(set(), set(), set())
     silence = logged.cause
     if log and logged.members:
         declared = {master.parent_release.lower()} if master.parent_release else set()
