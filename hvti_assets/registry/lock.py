@@ -39,7 +39,7 @@ class FileLock:
         with ExitStack() as held:
             held.callback(self._turn.release)
             # The library's own `acquire` would make the file and its folder again, were they gone.
-            self._lock.lockfile = held.enter_context(self._open())
+            self._lock.lockfile = self._open(held)
             while not self._try():
                 if time.monotonic() >= deadline:
                     return False
@@ -48,16 +48,15 @@ class FileLock:
             self._held = held.pop_all()
         return True
 
-    def _open(self) -> BinaryIO:
+    def _open(self, held: ExitStack) -> BinaryIO:
         if self._create:
-            with suppress(FileExistsError), ExitStack() as opened:
-                file = opened.enter_context(self._path.open("xb"))
+            with suppress(FileExistsError):
+                file = held.enter_context(self._path.open("xb"))
                 share(self._path)
-                opened.pop_all()
                 return file
         if self._path.is_symlink():
             raise HvtiError(f"{self._path} is a symbolic link. Remove it and try again.")
-        return self._path.open("rb+")
+        return held.enter_context(self._path.open("rb+"))
 
     def _try(self) -> bool:
         try:
