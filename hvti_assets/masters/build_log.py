@@ -53,11 +53,14 @@ def find_log(master: Master, build: Path, mtime_ns: int) -> Found:
 
 def _disproof(master: Master, build: Path, log: Log, since: range) -> str | None:
     """Say what shows that a log which does not name the build as written is another run's."""
-    for entry in entries(build.parent):
-        other = Path(entry)
-        is_written = other.suffix.lower() == ".sas7bdat" and log.wrote(other.stem)
-        is_build = other == master.current_file or (is_written and other in master.history_files())
-        if is_written and is_build and (now := stamp(other)) and now.mtime_ns in since:
+    for other in map(Path, entries(build.parent)):
+        if (
+            other.suffix.lower() == ".sas7bdat"
+            and log.wrote(other.stem)
+            and (now := stamp(other))
+            and now.mtime_ns in since
+            and (other == master.current_file or other in master.history_files())
+        ):
             return f"is the log of {other.name}"
     if log.wrote(master.current_file.stem):
         return None
