@@ -3,7 +3,6 @@
 import random
 import struct
 
-import pandas as pd
 import pyreadstat
 import pytest
 
@@ -13,7 +12,7 @@ from hvti_assets.sources.sas.header import read_header
 from hvti_assets.sources.sas.moved_rows import follow
 from hvti_assets.sources.sas.page_run import one_page
 from tests.support.converting import converted, edit
-from tests.support.studies import patients, write_sas
+from tests.support.studies import incompressible, patients, write_sas
 
 ROWS = 20_000
 
@@ -53,21 +52,14 @@ def test_moved_rows_come_where_pyreadstat_puts_them(tmp_path, options, chunk_row
     assert converted(path, chunk_rows=chunk_rows, reference=True).table == result.table
 
 
-def incompressible():
-    """Return rows that a compressed file stores as they are."""
-    rng = random.Random(8)
-    rows = [(rng.random(), rng.random(), "abcdefgh"[: 7 + n % 2]) for n in range(ROWS)]
-    return pd.DataFrame(rows, columns=["x", "y", "t"])
-
-
 def test_text_goes_on_after_a_nul(tmp_path):
-    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(), row_compress=True)
+    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(ROWS), row_compress=True)
     texts = converted(edit(path, b"abcdefgh", b"abc\0efgh")).table["t"]
     assert set(texts.to_pylist()) == {"abcdefg", "abc\0efgh"}
 
 
 def test_a_block_of_zeros_over_rows_is_refused(tmp_path):
-    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(), row_compress=True)
+    with_moved_rows(path := tmp_path / "t.sas7bdat", frame=incompressible(ROWS), row_compress=True)
     data, at = path.read_bytes(), read_header(path).span(3, 3).start - 8192
     path.write_bytes(data[:at] + bytes(4096) + data[at + 4096 :])
     with pytest.raises(HvtiError, match="has only zeros in place of a row on page 3"):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from hvti_assets import HvtiError
 from tests.support.converting import converted
-from tests.support.studies import patients, write_sas
+from tests.support.studies import incompressible, patients, write_sas
 
 LAYOUTS = {
     "plain": ("t.sas7bdat", {}),
@@ -86,10 +86,8 @@ def test_a_zero_filled_tail_is_refused_or_harmless(tmp_path, layout):
 def test_a_block_of_zeros_inside_a_file_is_refused_or_harmless(tmp_path, layout, compressible):
     name, options = LAYOUTS[layout]
     frame = patients(6000).assign(note=["a", "longer"] * 3000)
-    if not compressible:  # A compressed file stores such rows as they are.
-        rng = random.Random(8)
-        rows = [(rng.random(), rng.random(), "abcdefgh"[: 7 + n % 2]) for n in range(6000)]
-        frame = pd.DataFrame(rows, columns=["x", "y", "t"])
+    if not compressible:
+        frame = incompressible(6000)
     path = write_sas(tmp_path / name, frame, **options)
     data, whole, refused = path.read_bytes(), converted(path).table, 0
     for at in range(0, len(data) - 4096, 4096):

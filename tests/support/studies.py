@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import random
 import subprocess
 import sys
 from datetime import datetime
@@ -32,6 +33,13 @@ def patients(n=20, **columns):
             **columns,
         }
     )
+
+
+def incompressible(n):
+    """Return rows that a compressed file stores as they are."""
+    rng = random.Random(8)
+    rows = [(rng.random(), rng.random(), "abcdefgh"[: 7 + i % 2]) for i in range(n)]
+    return pd.DataFrame(rows, columns=["x", "y", "t"])
 
 
 def write_sas(path, frame, day="2026-10-13", **options):
