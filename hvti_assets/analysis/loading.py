@@ -60,8 +60,9 @@ def read_choice(
             )
     with (
         file_errors(f"read {version.parquet}"),
-        open_checked(study.layout, version.parquet, version.sha256, trust_recent=True) as stored,
-        native(stored) as source,
+        native(
+            open_checked(study.layout, version.parquet, version.sha256, trust_recent=True)
+        ) as source,
     ):
         file = pq.ParquetFile(source)
         return read_table(

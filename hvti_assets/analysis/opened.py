@@ -43,14 +43,11 @@ class Opened:
 @contextmanager
 def open_version(study: StudyFolder, version: Version) -> Iterator[Opened]:
     with file_errors(f"read {version.parquet}"), ExitStack() as stack:
-
-        def checked(name: str, checksum: str | None) -> pa.NativeFile:
-            with open_checked(study.layout, name, checksum) as stored:
-                return stack.enter_context(native(stored))
-
-        file, special = pq.ParquetFile(checked(version.parquet, version.sha256)), None
+        stored = native(open_checked(study.layout, version.parquet, version.sha256))
+        file, special = pq.ParquetFile(stack.enter_context(stored)), None
         if checksum := version.companions.get(SPECIAL):
-            special = pa.ipc.open_file(checked(companion(version.parquet, SPECIAL), checksum))
+            codes = open_checked(study.layout, companion(version.parquet, SPECIAL), checksum)
+            special = pa.ipc.open_file(stack.enter_context(native(codes)))
         columns = stored_columns(study, version, file.schema_arrow)
         yield Opened(file, columns, version.sha256, special, version.is_ours)
 

@@ -164,8 +164,7 @@ class MasterItem(Item):
         checksum = sidecar["parquet_sha256"]
         with (
             file_errors(f"read {name}"),
-            open_checked(self._layout, self._file, checksum) as stored,
-            native(stored) as source,
+            native(open_checked(self._layout, self._file, checksum)) as source,
         ):
             file = pq.ParquetFile(source)
             columns = [Column.from_field(field) for field in file.schema_arrow]

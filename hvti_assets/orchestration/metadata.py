@@ -61,8 +61,7 @@ def version_metadata(study: StudyFolder, versions: Sequence[Version]) -> dict[st
     # A damaged file is for the integrity check to report.
     with (
         suppress(HvtiError, OSError, pa.ArrowException, ValueError),
-        open_stored(study.layout, current.parquet, current.sha256) as file,
-        native(file) as source,
+        native(open_stored(study.layout, current.parquet, current.sha256)) as source,
     ):
         columns = [
             (c.name, type_name(c.type), c.label)

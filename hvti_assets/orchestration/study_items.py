@@ -177,10 +177,9 @@ class DatasetItem(StudyItem):
 
         if self._current is None:
             return Verdict(True, "There is no version yet.")
-        with (
-            open_checked(self.study.layout, self._current.parquet, self._current.sha256) as file,
-            native(file) as source,
-        ):
+        with native(
+            open_checked(self.study.layout, self._current.parquet, self._current.sha256)
+        ) as source:
             problem = key_problem(pq.ParquetFile(source), self.dataset.key)
         unique = f"The key ({', '.join(self.dataset.key)}) is unique."
         return Verdict(

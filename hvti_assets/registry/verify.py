@@ -54,7 +54,7 @@ def _verify_file(study: StudyFolder, version: Version, name: str, checksum: str 
     if name.endswith(SIDECAR):
         read_sidecar(study.layout, version)
         return "Agrees with the manifest."
-    with open_checked(study.layout, name, checksum) as file, native(file) as source:
+    with native(open_checked(study.layout, name, checksum)) as source:
         if name == version.parquet:
             try:
                 rows = pq.read_metadata(source).num_rows

@@ -51,14 +51,11 @@ def cut_set(study: StudyFolder, name: str, audit: Audit) -> Outcome:
             )
         with transaction(study) as change:
             parquet = change.staging / "table.parquet"
-            with (
-                open_checked(study.layout, parent.parquet, parent.sha256) as file,
-                native(file) as source,
-            ):
+            with native(open_checked(study.layout, parent.parquet, parent.sha256)) as source:
                 rows = pq.ParquetFile(source)
                 columns = stored_columns(study, parent, rows.schema_arrow)
                 selection = select_rows(analysis_set, rows, columns, parquet)
-                described = _describe_parent(parent, os.fstat(file.fileno()))
+                described = _describe_parent(parent, os.fstat(source.fileno()))
             _require_expected(analysis_set, selection)
             sync_file(parquet)
             checksum = sha256(parquet)

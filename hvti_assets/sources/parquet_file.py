@@ -113,12 +113,13 @@ class CheckedWriter:
 
 
 def native(file: BinaryIO) -> pa.NativeFile:
-    """Open the same file for Arrow to read by itself, on all cores. The caller closes both.
+    """Trade an open file for one that Arrow reads by itself, on all cores.
 
     Given a Python file, Arrow's threads hold Python's buffers, and one that lets go of its last
     just as the interpreter exits aborts the process.
     """
-    return pa.OSFile(os.dup(file.fileno()))
+    with file:
+        return pa.OSFile(os.dup(file.fileno()))
 
 
 def read_batches(

@@ -33,7 +33,7 @@ class ParquetTable(SourceTable):
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
-        with self.path.open("rb") as file, native(file) as source:
+        with native(self.path.open("rb")) as source:
             try:
                 # Pre-buffering would hold the whole file in memory.
                 yield pq.ParquetFile(
