@@ -9,9 +9,9 @@ import pandas as pd
 import pyarrow.parquet as pq
 import pyreadstat
 
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.sas.header import read_header
 from hvti_assets.sources.sas.pages import scan_pages
+from hvti_assets.sources.table import ReadOptions
 
 # The most rows in a seed, then columns of measurements, codes, dates, categories and free text.
 SHAPES = {

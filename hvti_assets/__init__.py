@@ -10,10 +10,14 @@ from hvti_assets.results import (
     ChangeRecord,
     DeliveryRecord,
     EventRecord,
+    ExportedTable,
+    ExportRecord,
     Finding,
     LoadRecord,
+    PushRecord,
     Record,
     Records,
+    RestoreRecord,
     StatusRecord,
     TagRecord,
     UseRecord,
@@ -21,7 +25,6 @@ from hvti_assets.results import (
     WithdrawalRecord,
     WriteRecord,
 )
-from hvti_assets.sharing.records import ExportedTable, ExportRecord, PushRecord, RestoreRecord
 
 __all__ = [
     "Attrition",

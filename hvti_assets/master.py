@@ -16,15 +16,15 @@ from hvti_assets.loading.choice import Choice, choose_snapshot
 from hvti_assets.loading.provenance import Provenance, describe_load
 from hvti_assets.loading.reading import Loaded, Wanted, read_table
 from hvti_assets.masters.config import read_master
-from hvti_assets.masters.master_folder import MasterFolder
+from hvti_assets.masters.snapshots import MasterFolder
 from hvti_assets.progress import Progress, bar
-from hvti_assets.registering.arrival import Request, review_ids
+from hvti_assets.registering.arrivals import Request, review_ids
+from hvti_assets.registering.outcome import raise_if_stopped
 from hvti_assets.registering.reviewing import review_master
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.lookup import Named, Selector
-from hvti_assets.registry.outcome import raise_if_stopped
 from hvti_assets.registry.stored import locate
+from hvti_assets.registry.table import Named, Selector
 from hvti_assets.results import (
     BuildRecord,
     Finding,

@@ -1,9 +1,14 @@
-"""How a long conversion shows its progress."""
+"""How long work shows its progress, and is interrupted."""
 
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
 from typing import Literal
+
+# How a long conversion shows its progress.
 
 Report = Callable[[int], None]
 """Takes how much is done so far."""
@@ -46,3 +51,31 @@ def in_kernel() -> bool:
     """Say whether this process is a Jupyter kernel, as Quarto also uses."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return hasattr(shell, "kernel")
+
+
+# Keep Ctrl-C an interruption, where a library would report it as an error of its own.
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """Raise again whatever the handler of SIGINT raised inside, in place of any other error."""
+    handler = signal.getsignal(signal.SIGINT)
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    raised: list[BaseException] = []
+
+    def noting(number: int, frame: FrameType | None) -> None:
+        try:
+            handler(number, frame)
+        except BaseException as interruption:
+            raised.append(interruption)
+            raise
+
+    signal.signal(signal.SIGINT, noting)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if raised:
+            raise raised[0] from None

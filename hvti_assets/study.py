@@ -9,30 +9,31 @@ from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, warn
-from hvti_assets.health.uses import what_remains
+from hvti_assets.health.history import what_remains
+from hvti_assets.mirror.restore import remove_set_aside
+from hvti_assets.mirror.store import is_url, parse_address
 from hvti_assets.progress import bar
-from hvti_assets.registering import inbox
-from hvti_assets.registering.arrival import Request, review_ids
+from hvti_assets.registering import register
+from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registering.cutting import cut_each
+from hvti_assets.registering.locking import make_tag, one_or_all, purge, to_purge, withdraw
+from hvti_assets.registering.outcome import reported
 from hvti_assets.registering.register import register_each
 from hvti_assets.registering.saving import save_frame
-from hvti_assets.registering.tagging import make_tag
-from hvti_assets.registering.withdrawing import one_or_all, purge, to_purge, withdraw
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import CONFIG_NAME, canonical
 from hvti_assets.registry.layout import find_root
-from hvti_assets.registry.lookup import parse_date
-from hvti_assets.registry.outcome import reported
+from hvti_assets.registry.table import parse_date
 from hvti_assets.results import (
     DeliveryRecord,
+    ExportRecord,
+    PushRecord,
     Records,
+    RestoreRecord,
     TagRecord,
     WithdrawalRecord,
     WriteRecord,
 )
-from hvti_assets.sharing.address import is_url, parse_address
-from hvti_assets.sharing.records import ExportRecord, PushRecord, RestoreRecord
-from hvti_assets.sharing.set_aside import remove_set_aside
 from hvti_assets.study_view import PathLike, StudyView
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ def open_study(
     """
     with file_errors("open the study"):
         if path is not None and is_url(path):
-            from hvti_assets.sharing.remote import Mirror
+            from hvti_assets.mirror.remote import Mirror
 
             kept_in = None if cache is None else Path(cache).expanduser().absolute()
             return Study(Mirror(parse_address(path, Path.cwd()), kept_in), pin, at)
@@ -91,7 +92,7 @@ def restore_study(folder: PathLike, url: PathLike | None = None) -> RestoreRecor
         >>> hvti.restore_study("restored/valve", "backup/valve").failed
         []
     """
-    from hvti_assets.sharing.restore import restore
+    from hvti_assets.mirror.restore import restore
 
     record = restore(folder, url, bar)
     for note in record.notes:
@@ -324,8 +325,8 @@ class Study(StudyView):
             >>> [table.file for table in study.export("for_review", "adults", at="lock1").tables]
             ['adults.xpt']
         """
-        from hvti_assets.sharing.address import is_url
-        from hvti_assets.sharing.export.exporting import export
+        from hvti_assets.export.export import export
+        from hvti_assets.mirror.store import is_url
 
         if is_url(folder):
             raise HvtiError("An export goes to a folder, not to a URL. Give a new or empty one.")
@@ -358,7 +359,7 @@ class Study(StudyView):
             >>> "manifest.yaml" in study.push("backup/valve").copied
             True
         """
-        from hvti_assets.sharing.push import push
+        from hvti_assets.mirror.push import push
 
         return push(self._own_folder(), url, adopt, check, bar)
 
@@ -372,7 +373,7 @@ class Study(StudyView):
 
     def deliveries(self, request: Request | None) -> Records[DeliveryRecord]:
         study = self._own_folder()
-        return inbox.sync(study, request) if request else inbox.scan(study)
+        return register.sync(study, request) if request else register.scan(study)
 
     def purge_plan(
         self, name: str, version: str | None, every: bool

@@ -10,23 +10,22 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.files.scratch import private_folder
-from hvti_assets.health.changes import changes_since
-from hvti_assets.health.history import study_log, tag_list, version_history
+from hvti_assets.files.staging import private_folder
+from hvti_assets.health.history import changes_since, study_log, tag_list, uses, version_history
 from hvti_assets.health.status import study_status
-from hvti_assets.health.uses import uses
 from hvti_assets.health.verify import tallied, verify_study, warn_of_failures
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.provenance import Provenance, read_record
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import Wanted
+from hvti_assets.mirror.remote import MirrorReader
 from hvti_assets.progress import bar
 from hvti_assets.registering.inputs import find_input
+from hvti_assets.registering.locking import is_tag_name
 from hvti_assets.registering.reviewing import diff_versions, review_dataset
-from hvti_assets.registering.tagging import is_tag_name
 from hvti_assets.registry.config import MAIN, read_config
-from hvti_assets.registry.lookup import Selector, find_tag, tagged_version
 from hvti_assets.registry.study_folder import StudyFolder, read_study
+from hvti_assets.registry.table import Selector, find_tag, tagged_version
 from hvti_assets.results import (
     ChangeRecord,
     EventRecord,
@@ -39,13 +38,12 @@ from hvti_assets.results import (
 )
 from hvti_assets.review.report import Review
 from hvti_assets.sets.attrition import Attrition
-from hvti_assets.sharing.mirror_reader import MirrorReader
 
 if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from hvti_assets.sharing.remote import Mirror
+    from hvti_assets.mirror.remote import Mirror
 
 PathLike = str | os.PathLike[str]
 
@@ -220,7 +218,7 @@ class StudyView:
         Example:
             >>> ages = study.trace("built", "V0001", columns=["age"])
         """
-        from hvti_assets.loading.trace import trace
+        from hvti_assets.loading.frames import trace
 
         return trace(self.folder(), name, key, columns)
 
@@ -343,7 +341,7 @@ class StudyView:
         """
         if not (mirror or self._mirror):
             return warn_of_failures(verify_study(self.root, deep, bar))
-        from hvti_assets.sharing.mirror_check import verify_mirror, verify_with_mirror
+        from hvti_assets.mirror.check import verify_mirror, verify_with_mirror
 
         if self._mirror:
             return warn_of_failures(tallied(verify_mirror(self._mirror.address, None, bar)))

@@ -15,7 +15,7 @@ LAYERS = [
     "orchestration examples",
     "study master",
     "study_view",
-    "sharing",
+    "export mirror",
     "health",
     "loading",
     "registering",
@@ -25,7 +25,7 @@ LAYERS = [
     "sources",
     "rules",
     "files",
-    "results names progress interrupts",
+    "results names progress",
     "tables errors",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}

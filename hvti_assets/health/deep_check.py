@@ -10,24 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, count, file_errors, listing
-from hvti_assets.files.hash_cache import hash_now
-from hvti_assets.files.scratch import private_folder
-from hvti_assets.masters.master_folder import MasterFolder
+from hvti_assets.files.fingerprint import hash_now
+from hvti_assets.files.staging import private_folder
+from hvti_assets.masters.snapshots import MasterFolder
 from hvti_assets.progress import Progress
-from hvti_assets.registering.file_arrival import FileArrival
+from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registry.access import not_permitted
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import is_present
 from hvti_assets.registry.layout import Layout
-from hvti_assets.registry.opened import open_version
-from hvti_assets.registry.state import settings_changed
+from hvti_assets.registry.source import settings_changed
+from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import Version
 from hvti_assets.results import Finding
 from hvti_assets.sources.formats import SAS_SUFFIXES, open_table
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.parquet.reader import Opened, read_batches
-from hvti_assets.sources.table import SPECIAL_SCHEMA, SourceTable, StartOver, type_name
+from hvti_assets.sources.table import SPECIAL_SCHEMA, ReadOptions, SourceTable, StartOver, type_name
 
 
 def deep_check(study: StudyFolder, dataset: Dataset, progress: Progress) -> Iterator[Finding]:

@@ -1,21 +1,46 @@
 """Decide which data a name stands for: a version, a cut or the working file."""
 
+import os
+import sys
 from dataclasses import dataclass, field, replace
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, file_errors
-from hvti_assets.loading.modes import is_final, is_interactive, wants_working_file
-from hvti_assets.masters.master_folder import MasterFolder, declared_master
-from hvti_assets.registering.lineage import Lineage
+from hvti_assets.masters.snapshots import MasterFolder, declared_master
+from hvti_assets.progress import in_kernel
 from hvti_assets.registering.pending import pending_files, waiting_notice
-from hvti_assets.registering.staleness import Staleness
+from hvti_assets.registering.staleness import Lineage, Staleness
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.lookup import Named, Selector, look_up, require_not_purged
-from hvti_assets.registry.state import dataset_state
+from hvti_assets.registry.source import dataset_state
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Named, Selector, look_up, require_not_purged
 from hvti_assets.registry.version import Version
 from hvti_assets.results import LoadState
 from hvti_assets.sets.declaration import declared_set
+
+# What kind of run is reading: a draft or a final one, interactive or a script.
+
+
+def is_final(asked: bool) -> bool:
+    strict = os.environ.get("HVTI_TEMPLATE_STRICT", "").strip().lower()
+    return asked or strict not in ("", "0", "false", "no")
+
+
+def wants_working_file() -> bool:
+    value = os.environ.get("HVTI_DATA", "").strip().lower()
+    if value not in ("", "working"):
+        raise HvtiError(
+            "HVTI_DATA can only be `working`. Set it to that, or unset it to read registered "
+            "versions."
+        )
+    return bool(value)
+
+
+def is_interactive() -> bool:
+    return hasattr(sys, "ps1") or bool(sys.flags.interactive) or in_kernel()
+
+
+# Decide which data a name stands for: a version, a cut or the working file.
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from hvti_assets.errors import HvtiError, file_errors, listing, warn
 from hvti_assets.files.yaml_io import parse_yaml
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.layout import LABEL_OVERRIDES, VALUE_LABELS
-from hvti_assets.registry.opened import open_version
+from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.sources.table import Column, number_code, type_name
 

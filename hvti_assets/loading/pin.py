@@ -5,15 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, nearest
-from hvti_assets.loading.choice import Choice, unless_withdrawn
-from hvti_assets.loading.modes import is_final
+from hvti_assets.loading.choice import Choice, is_final, unless_withdrawn
 from hvti_assets.loading.provenance import read_record
-from hvti_assets.masters.master_folder import declared_master
+from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.inputs import find_input
 from hvti_assets.registry.config import canonical
-from hvti_assets.registry.lookup import Named, Selector, everything, look_up
-from hvti_assets.registry.state import dataset_state
+from hvti_assets.registry.source import dataset_state
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Named, Selector, everything, look_up
 from hvti_assets.registry.version import SPECIAL, Tag, Version
 from hvti_assets.results import LoadRecord
 

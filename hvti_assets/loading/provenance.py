@@ -11,7 +11,7 @@ from hvti_assets.errors import HvtiError, count, file_errors, warn
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.reading import Loaded
 from hvti_assets.registry.audit import now, tool_version
-from hvti_assets.registry.lookup import Selector
+from hvti_assets.registry.table import Selector
 from hvti_assets.registry.version import SPECIAL
 from hvti_assets.results import LoadRecord, Records, drop_nulls
 from hvti_assets.tables import Emphasis, Grid, Part

@@ -9,24 +9,22 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from hvti_assets.errors import HvtiError, file_errors, warn
-from hvti_assets.files.validation import as_list
+from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice, choose
 from hvti_assets.loading.labels import with_study_labels
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.provenance import describe_load
-from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_table
-from hvti_assets.loading.special import read_special
-from hvti_assets.masters.master_folder import declared_master
+from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
+from hvti_assets.masters.snapshots import declared_master
+from hvti_assets.registering.cutting import declaration_of
 from hvti_assets.registering.staleness import Staleness
-from hvti_assets.registry.lookup import Selector, standing_versions
-from hvti_assets.registry.sidecar import read_sidecar
-from hvti_assets.registry.stored import open_checked, retry_if_manifest_changed
+from hvti_assets.registry.stored import open_checked, read_sidecar, retry_if_manifest_changed
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Selector, standing_versions
 from hvti_assets.registry.version import Version
 from hvti_assets.results import LoadRecord
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sets.declaration import declared_set
-from hvti_assets.sets.kept_copy import declaration_of
 from hvti_assets.sources.table import Column
 
 T = TypeVar("T")

@@ -13,9 +13,10 @@ from hvti_assets.errors import HvtiError, IntegrityError
 from hvti_assets.loading.choice import Choice
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import bar
-from hvti_assets.registering.file_arrival import FileArrival
+from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import open_arrival
-from hvti_assets.registry.opened import open_version
+from hvti_assets.registry.source import dataset_state
+from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.rules import Rule, RuleError, compile_rule, filter_batches
 from hvti_assets.sources.parquet.reader import Opened, read_batches
@@ -108,3 +109,30 @@ def _chosen(opened: Opened, table_name: str, names: Sequence[str]) -> list[Colum
         raise HvtiError(f"{table_name} has no column '{absent}'.{advice}")
     by_name = {column.name.lower(): column for column in opened.columns}
     return [by_name[name] for name in dict.fromkeys(known[name] for name in names)]
+
+
+# The special missing codes of a version.
+
+
+def read_special(study: StudyFolder, choice: Choice) -> tuple[pa.Table, Loaded]:
+    """Return the codes, and the load that they belong to."""
+    version, dataset, name = choice.version, choice.named.dataset, choice.named.name
+    if version and (version.is_cut or version.inputs):
+        kind = "An analysis set" if version.is_cut else "A derived dataset"
+        raise HvtiError(
+            f"{kind} keeps no special missing codes. Ask the parent of {name} for them."
+        )
+    loaded = _with_codes_alone(study, choice)
+    if version is None or version.is_ours:
+        return loaded.special, loaded
+    if dataset is None or version != dataset.current or dataset_state(study, dataset) != "current":
+        raise HvtiError(
+            f"R registered {version.parquet} and kept no special missing codes, and its source "
+            f"has changed since. Choose a later version from `hvti history {name}`."
+        )
+    return _with_codes_alone(study, replace(choice, version=None)).special, loaded
+
+
+def _with_codes_alone(study: StudyFolder, choice: Choice) -> Loaded:
+    with open_choice(study, choice, with_codes=True) as opened:
+        return read_table(opened, choice, Wanted([], with_codes=True))

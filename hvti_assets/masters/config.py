@@ -1,24 +1,25 @@
-"""What `master.yml` declares. Cheap to import: definitions and sensors read it."""
+"""What `master.yml` declares, and what a caller expects of the current build."""
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 
-from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.errors import HvtiError, count, file_errors, listing
 from hvti_assets.files.disk import entries
-from hvti_assets.files.validation import Block, Names, mistake
-from hvti_assets.files.yaml_io import read_yaml
+from hvti_assets.files.yaml_io import Block, Names, mistake, read_yaml
 from hvti_assets.registry.config import Alarms, Encoding, FileMode, Policy, Seconds, SourceName
+from hvti_assets.registry.layout import MASTER_NAME, OUT_NAME
 from hvti_assets.results import AlarmName
 from hvti_assets.sources.formats import SAS_SUFFIXES
-from hvti_assets.sources.options import ReadOptions, RowLayout
+from hvti_assets.sources.table import ReadOptions, RowLayout
 
-MASTER_NAME = "master.yml"
-OUT_NAME = "parquet"
+# What `master.yml` declares. Cheap to import: definitions and sensors read it.
+
 PRIMARY = "key"
 
 # R's patterns may use these classes, which Python would read as sets of letters.
@@ -185,3 +186,37 @@ def _keys(declared: _Declared, file: Path) -> dict[str, list[str]]:
                 raise mistake(file, at, f"repeats {column}: a column can be in only one key, once")
             seen.add(column.lower())
     return keys
+
+
+# What the caller expects of the current build, as PROC CONTENTS would list it.
+
+
+class Expectation(Block):
+    n_rows: int | None = None
+    n_cols: int | None = None
+    variables: Names = Field(default_factory=list)
+
+    def require(self, build: Path, n_rows: int | None, columns: Sequence[str]) -> None:
+        """Refuse a build that differs. Rows that are not counted yet are None."""
+        problems = [
+            f"it has {count(found, noun)}, not {wanted:,}"
+            for noun, found, wanted in (
+                ("row", n_rows, self.n_rows),
+                ("column", len(columns), self.n_cols),
+            )
+            if found is not None and wanted is not None and found != wanted
+        ]
+        if self.variables:
+            problems += _only_in(self.variables, columns, "it lacks")
+            problems += _only_in(columns, self.variables, "it also has")
+        if problems:
+            raise HvtiError(
+                f"{build.name} is not as expected: {'; '.join(problems)}. Check the build, or "
+                "correct `expect`."
+            )
+
+
+def _only_in(names: Sequence[str], others: Sequence[str], wording: str) -> list[str]:
+    known = {name.lower() for name in others}
+    only = [name for name in names if name.lower() not in known]
+    return [f"{wording} {listing(only)}"] if only else []

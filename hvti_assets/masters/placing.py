@@ -6,14 +6,25 @@ the next run can repeat the steps before it.
 """
 
 import json
+import re
 import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import chain, count
 from pathlib import Path
 
+import pyarrow.parquet as pq
+
+from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import Access, create_private, share_record
 from hvti_assets.files.disk import entries, make_folder, rename, sync_file, sync_folder
-from hvti_assets.masters.sidecar import Sidecar, Slot
+from hvti_assets.files.staging import locked
+from hvti_assets.masters.config import PRIMARY, MasterConfig
+from hvti_assets.masters.snapshots import Sidecar, Slot, owns, slots
+from hvti_assets.names import ColumnNames
 from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names
+from hvti_assets.review.keys import count_key
 
 
 def write_sidecar(slot: Slot, sidecar: Sidecar, scratch: Path) -> None:
@@ -111,3 +122,88 @@ def _archive_slot(slot: Slot, date: datetime, sidecar: Sidecar | None) -> Slot:
 
 def _contents(sidecar: Sidecar) -> tuple[str, str]:
     return sidecar["source_sha256"], sidecar["parquet_sha256"]
+
+
+# Which name a build's snapshot goes by. A sidecar records its build, so a name stays put.
+
+LOCKS_NAME = ".hvti-locks"
+
+
+@contextmanager
+def claim(
+    master: MasterConfig, build: Path, out: Path, checksum: Callable[[], str]
+) -> Iterator[Slot]:
+    """Hold a build's slot. Only builds whose names could collide wait for one another."""
+    make_folder(out / LOCKS_NAME)
+    with locked(out / LOCKS_NAME / f"{_family(build.stem)}.lock"):
+        choose = _current_slot if build == master.current_file else _historical_slot
+        yield choose(master, build, out, checksum)
+
+
+def _family(name: str) -> str:
+    return name.lower().partition("__")[0].rstrip("_")
+
+
+def _current_slot(
+    master: MasterConfig, build: Path, out: Path, checksum: Callable[[], str]
+) -> Slot:
+    slot = Slot(out, build.stem)
+    if sidecar := slot.finished():
+        other = sidecar["pipeline"].get("master", master.name)
+        if other != master.name and sidecar["source_sha256"] != checksum():
+            raise HvtiError(
+                f"{slot.parquet} is a snapshot of {other}, not of {master.name}. Give each master "
+                "an output folder of its own."
+            )
+    return slot
+
+
+def _historical_slot(
+    master: MasterConfig, build: Path, out: Path, checksum: Callable[[], str]
+) -> Slot:
+    # Names are compared in lower case, since shared drives often ignore letter case.
+    stem, reserved = build.stem.lower(), master.current_file.stem.lower()
+    held = {
+        slot: sidecar
+        for slot in slots(out)
+        if _family(slot.name) == _family(stem)
+        and slot.name.lower() != reserved
+        and (sidecar := slot.sidecar())
+    }
+    for slot, sidecar in held.items():
+        if owns(master, build, sidecar):
+            return slot
+
+    namesakes = [file for file in master.history_files() if file.stem.lower() == stem]
+    for slot, sidecar in held.items():
+        if not slot.name.lower().startswith(stem):
+            continue
+        # R does not record a build's folder, and a build may have been moved to another.
+        recorded = sidecar["pipeline"].get("build")
+        if recorded is None and slot.name == build.stem and namesakes == [build]:
+            return slot
+        is_claimed = any(owns(master, file, sidecar) for file in namesakes)
+        same_name = Path(str(recorded or slot.parquet)).stem.lower() == stem
+        if same_name and not is_claimed and sidecar["source_sha256"] == checksum():
+            return slot
+
+    taken = {reserved, *(slot.name.lower() for slot in held)}
+    longer = f"{build.stem}__" + re.sub(r"[^\w-]+", "_", build.parent.name)
+    names = chain([build.stem, longer], (f"{longer}_{number}" for number in count(2)))
+    return Slot(out, next(name for name in names if name.lower() not in taken))
+
+
+# Whether a master's keys identify the rows of a snapshot.
+
+
+def key_verdicts(parquet: Path, keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    with pq.ParquetFile(parquet) as file:
+        return {name: _verdict(file, key, name == PRIMARY) for name, key in keys.items()}
+
+
+def _verdict(file: pq.ParquetFile, key: Sequence[str], primary: bool) -> str:
+    spelled = ColumnNames(file.schema_arrow.names)
+    if spelled.first_absent(key):
+        return "absent"
+    counts = count_key(file, [spelled[part] for part in key])
+    return "not unique" if counts.complete_repeats or (primary and counts.incomplete) else "unique"

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import dagster as dg
 
-from hvti_assets.orchestration.item import WAITING, Item
-from hvti_assets.orchestration.naming import digest
-from hvti_assets.orchestration.records import Records, report_verdicts
+from hvti_assets.orchestration.event_log import Records, report_verdicts
+from hvti_assets.orchestration.items import WAITING, Item
 from hvti_assets.orchestration.verdicts import Basis, Verdict
+from hvti_assets.orchestration.wording import digest
 
 MAX_ATTEMPTS = 3
 MOST_UNHURRIED_RUNS = 2
@@ -144,3 +144,19 @@ def _request(
         asset_check_keys=list(dict.fromkeys(checks)),
         tags=tags,
     )
+
+
+# End the runs that a crashed server left behind.
+
+
+def fail_orphaned_runs(home: str) -> None:
+    """Mark local runs that are still "started" as failed. The caller is the only server.
+
+    Dagster cannot tell that such a run is dead, and the sensor would wait for it.
+    """
+    statuses = dg.DagsterRunStatus
+    unfinished = dg.RunsFilter(statuses=[statuses.STARTING, statuses.STARTED, statuses.CANCELING])
+    with dg.DagsterInstance.from_config(home) as instance:
+        if isinstance(instance.run_launcher, dg.DefaultRunLauncher):
+            for run in instance.get_runs(unfinished):
+                instance.report_run_failed(run, "The server stopped while this run was under way.")

@@ -13,18 +13,13 @@ from pathlib import Path
 import dagster as dg
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.health.folders import candidates, holdings
 from hvti_assets.masters.config import MasterConfig, read_master
-from hvti_assets.masters.master_folder import declared_master
-from hvti_assets.orchestration.derived_item import DerivedItem
-from hvti_assets.orchestration.fault_item import FaultItem
-from hvti_assets.orchestration.file_dataset_item import FileDatasetItem
-from hvti_assets.orchestration.item import Item
-from hvti_assets.orchestration.master_item import MasterItem, OutsideMasterItem, Parent
-from hvti_assets.orchestration.mirror_item import MirrorItem
-from hvti_assets.orchestration.naming import digest, key_parts
-from hvti_assets.orchestration.set_item import SetItem
-from hvti_assets.orchestration.study_item import StudyKeys
+from hvti_assets.masters.snapshots import declared_master
+from hvti_assets.orchestration.items import FaultItem, Item, MirrorItem
+from hvti_assets.orchestration.master_items import MasterItem, OutsideMasterItem, Parent
+from hvti_assets.orchestration.study_items import DerivedItem, FileDatasetItem, SetItem, StudyKeys
+from hvti_assets.orchestration.wording import digest, key_parts
+from hvti_assets.registry.folders import candidates, holdings
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.sets.declaration import declared_set
 

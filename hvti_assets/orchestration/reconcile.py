@@ -16,12 +16,11 @@ import dagster as dg
 
 from hvti_assets.errors import file_errors
 from hvti_assets.files.fingerprint import Stamp
-from hvti_assets.health.attention import Concern, unreadable
-from hvti_assets.orchestration import events
+from hvti_assets.health.assess import Concern, unreadable
+from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import Work
-from hvti_assets.orchestration.item import WAITING, FileItem, Item
-from hvti_assets.orchestration.mirror_item import BEHIND, MirrorItem
-from hvti_assets.orchestration.records import Records, report_verdicts
+from hvti_assets.orchestration.event_log import Records, report_verdicts
+from hvti_assets.orchestration.items import BEHIND, WAITING, FileItem, Item, MirrorItem
 from hvti_assets.orchestration.verdicts import Basis, Verdict
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.study_folder import read_study
@@ -113,9 +112,9 @@ class _News:
             self._must_wipe = records.has(item.key) and not item.keeps_history
             return
         # Another sensor may tell of a master that is not ours, and in more detail.
-        tag = events.FACTS if item.is_ours else events.DATA_VERSION
-        if records.tags(item.key).get(tag) != events.version_tags(facts)[tag]:
-            self._events.append(events.materialisation(item, facts))
+        tag = event_log.FACTS if item.is_ours else event_log.DATA_VERSION
+        if records.tags(item.key).get(tag) != event_log.version_tags(facts)[tag]:
+            self._events.append(event_log.materialisation(item, facts))
             self._is_remade = True
 
     def _show(self, check: str, verdict: Verdict, last: Verdict | None) -> None:
@@ -164,7 +163,7 @@ class _News:
         if delay and guess == "changed":  # One event serves for as long as it grows.
             self._set_source(item, "changing")
         elif is_examined or (guess != "untouched" and not delay):
-            self._set_source(item, events.changed_version(basis))
+            self._set_source(item, event_log.changed_version(basis))
         else:
             self._set_source(item, source.registered)
         if delay:
@@ -189,4 +188,4 @@ class _News:
 
     def _set_source(self, item: FileItem, version: str | None) -> None:
         if version and version != self._records.data_version(item.source.key):
-            self._events.append(events.source_event(item.source, version))
+            self._events.append(event_log.source_event(item.source, version))

@@ -20,14 +20,13 @@ import dagster as dg
 
 from hvti_assets.errors import count
 from hvti_assets.files.fingerprint import Stamp
-from hvti_assets.orchestration.alerts import Notifier
 from hvti_assets.orchestration.attempts import Work, request_runs
-from hvti_assets.orchestration.attention import Line, gather, publish
+from hvti_assets.orchestration.attention import Line, Notifier, gather, publish
 from hvti_assets.orchestration.discovery import Folders, all_items, discover, signature
-from hvti_assets.orchestration.item import Item
-from hvti_assets.orchestration.naming import digest
+from hvti_assets.orchestration.event_log import Records, check_keys
+from hvti_assets.orchestration.items import Item
 from hvti_assets.orchestration.reconcile import reconcile
-from hvti_assets.orchestration.records import Records, check_keys
+from hvti_assets.orchestration.wording import digest
 from hvti_assets.tables import plain
 
 _LONGEST_SECONDS = 40  # Dagster ends a tick at 60.

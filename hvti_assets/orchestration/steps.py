@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING
 import dagster as dg
 
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors
-from hvti_assets.orchestration import events
+from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import WORK_TAG, is_launched_for
-from hvti_assets.orchestration.item import WAITING, FileItem, Item
-from hvti_assets.orchestration.records import Records, report_verdicts
+from hvti_assets.orchestration.event_log import Records, report_verdicts
+from hvti_assets.orchestration.items import WAITING, FileItem, Item
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.progress import Report, Unit
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.lookup import parse_date
+from hvti_assets.registry.table import parse_date
 from hvti_assets.tables import plain
 
 if TYPE_CHECKING:
-    from hvti_assets.registering.arrival import Request
+    from hvti_assets.registering.arrivals import Request
 
 _LOG_EVERY_SECONDS = 10
 
@@ -116,13 +116,13 @@ class Step:
         facts = item.facts()
         if facts is None:
             return
-        tags = events.version_tags(facts)
-        is_known = self._records.tags(item.key).get(events.FACTS) == tags[events.FACTS]
+        tags = event_log.version_tags(facts)
+        is_known = self._records.tags(item.key).get(event_log.FACTS) == tags[event_log.FACTS]
         if is_known and (self._stopped or self._error or self._is_unattended):
             return
         if isinstance(item, FileItem) and self._has_tried and not (self._stopped or self._error):
             # The sensor may not have seen this file yet, and the asset would then look stale.
-            self._report(events.source_event(item.source, str(item.source.registered)))
+            self._report(event_log.source_event(item.source, str(item.source.registered)))
         yield dg.MaterializeResult(
             asset_key=item.key,
             metadata=item.metadata(),
@@ -133,7 +133,7 @@ class Step:
             if self._records.data_version(item.key) != facts.data_version and (
                 now := child.facts()
             ):
-                self._report(events.materialisation(child, now))
+                self._report(event_log.materialisation(child, now))
 
     def _has_moved_on(self) -> bool:
         """Say whether a file has changed, or a policy, since the sensor asked for this run."""
@@ -146,7 +146,7 @@ class Step:
         return not is_launched_for(self._context.run, item.gate_basis(self._stamps))
 
     def _request(self) -> "Request":
-        from hvti_assets.registering.arrival import Request, review_ids
+        from hvti_assets.registering.arrivals import Request, review_ids
 
         run, config = self._context.run, self._context.op_execution_context.op_config
         day = config.get("extract_date")
@@ -196,8 +196,8 @@ class Step:
         if error:
             stopped = Verdict(False, str(error), "unreadable", item.source.path.name)
         basis = item.gate_basis(self._stamps)
-        if version := events.changed_version(basis) if stopped else item.source.registered:
-            self._report(events.source_event(item.source, version))
+        if version := event_log.changed_version(basis) if stopped else item.source.registered:
+            self._report(event_log.source_event(item.source, version))
         if stopped is None:
             if last and last.reviews:
                 item.discard_kept()

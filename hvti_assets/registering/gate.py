@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from hvti_assets.errors import HvtiError, IntegrityError, count, file_errors
-from hvti_assets.files.scratch import private_folder
+from hvti_assets.files.staging import private_folder
 from hvti_assets.progress import Progress
-from hvti_assets.registering.arrival import Arrival, Conversion, Request
+from hvti_assets.registering.arrivals import Arrival, Conversion, Request
 from hvti_assets.registering.kept import Kept, discard, find_kept, keep
 from hvti_assets.registry.audit import Audit, account
-from hvti_assets.review.compare import compare, offer_cells
-from hvti_assets.review.equality import tables_equal
+from hvti_assets.review.compare import compare, offer_cells, tables_equal
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted, open_converted
 from hvti_assets.sources.parquet.reader import Opened

@@ -1,15 +1,118 @@
-"""Start a study in a folder of SAS files."""
+"""Start a study in a folder of SAS files, and keep its data out of git."""
 
+import re
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.files.access import share_record
 from hvti_assets.files.disk import entries
+from hvti_assets.files.git_command import GitError, repository_of, run_git
 from hvti_assets.files.yaml_io import dump_yaml
-from hvti_assets.registering.git_files import write_git_files
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, read_config
-from hvti_assets.registry.layout import find_layout
-from hvti_assets.sources.formats import SAS_SUFFIXES
+from hvti_assets.registry.layout import INBOX_NAME, MANIFEST_NAME, find_layout
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.version import SCHEMA, SIDECAR
+from hvti_assets.sources.formats import READABLE_SUFFIXES, SAS_SUFFIXES
+
+# The `.gitignore` that keeps a study's data out of git, and its `.gitattributes`.
+
+_TABLES = (
+    *READABLE_SUFFIXES,
+    *(".xls", ".xlsm", ".xlsb", ".ods", ".rdata", ".rda", ".qs", ".fst", ".feather", ".arrow"),
+    *(".psv", ".tab", ".dat", ".zsav", ".por", ".xport", ".cport", ".sd2", ".pkl", ".pickle"),
+    *(".sqlite", ".db", ".duckdb", ".mdb", ".accdb", ".dbf"),
+)
+"""Ignored with any further suffix too, as in built.sas7bdat.bak."""
+_OTHER_DATA = (
+    *(".sas7b*", ".build.yml", ".lck", ".log", ".lst", ".rhistory", ".bak"),
+    *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar"),
+)
+_PROGRAMS = (".sas", ".r", ".qmd", ".sql")
+
+_FIRST_LINE = "# Patient data stays out of git. `hvti init --git-files` rewrites these lines."
+_LAST_LINE = "# End of the lines that hvti writes."
+_OUR_LINES = re.compile(f"{re.escape(_FIRST_LINE)}.*?{re.escape(_LAST_LINE)}".encode(), re.DOTALL)
+
+_ATTRIBUTES = (
+    f"# Changing line ends would break their checksums.\n*{SCHEMA} -text\n*{SIDECAR} -text".encode()
+)
+
+
+def write_git_files(root: Path, datasets_folder: str | None) -> None:
+    """Write our lines, or bring them up to date. The user's own lines stay."""
+    with file_errors(f"write the git files of {root}"):
+        path, lines = root / ".gitignore", _ignore_lines(datasets_folder)
+        text = _read(path)
+        if lines not in text and _OUR_LINES.search(text):
+            path.write_bytes(_OUR_LINES.sub(lambda _: lines, text, count=1))
+        _append(path, lines)
+        _append(root / ".gitattributes", _ATTRIBUTES)
+
+
+def git_files_notice(study: StudyFolder) -> str | None:
+    """Say what to do if git could be given this study's data."""
+    path, pipeline = study.root / ".gitignore", study.config.pipeline
+    with file_errors(f"read {path}"):
+        text = _read(path)
+    if _ignore_lines(pipeline.datasets_folder) in text:
+        return None
+    if text:
+        return "Its .gitignore is out of date, and lets data into git: `hvti init --git-files`."
+    if pipeline.git or (repository_of(study.root) and not _is_ignored_from_above(study)):
+        return "Its data is not ignored by git: `hvti init --git-files`."
+    return None
+
+
+def _is_ignored_from_above(study: StudyFolder) -> bool:
+    folder = study.layout.folder
+    place = Path() if folder.is_symlink() else folder.relative_to(study.root)
+    try:
+        run_git(study.root, "check-ignore", "--quiet", "--no-index", str(place / "any.parquet"))
+    except GitError:
+        return False
+    return True
+
+
+def _ignore_lines(datasets_folder: str | None) -> bytes:
+    lines = [_FIRST_LINE, f"{INBOX_NAME}/"]
+    lines += [f"*{_in_any_case(suffix)}{more}" for suffix in _TABLES for more in ("", ".*")]
+    lines += [f"*{_in_any_case(suffix)}" for suffix in _OTHER_DATA]
+    lines += [f"!*{SCHEMA}", "!requirements.txt"]
+    programs = [_in_any_case(suffix) for suffix in _PROGRAMS]
+    folders = ["[Dd]atasets", "00_[Dd]atasets"]
+    if datasets_folder not in (None, ".", "datasets", "00_datasets"):
+        folders.append(re.sub(r"([*?\[ ])", r"\\\1", datasets_folder or ""))
+    lines.append("# In these folders, all is data but our own records and programs.")
+    for folder in folders:
+        lines += _all_but(folder, [SCHEMA, SIDECAR, *programs])
+    lines += ["!/[Ii]nput_files/", *_all_but("[Ii]nput_files", programs)]
+    lines += [f"{MANIFEST_NAME}.lock", ".hvti-*", _LAST_LINE]
+    return "\n".join(lines).encode()
+
+
+def _all_but(folder: str, suffixes: list[str]) -> list[str]:
+    return [f"/{folder}/**", f"!/{folder}/**/", *(f"!/{folder}/**/*{kept}" for kept in suffixes)]
+
+
+def _in_any_case(text: str) -> str:
+    return re.sub("[a-z]", lambda letter: f"[{letter[0]}{letter[0].upper()}]", text)
+
+
+def _read(path: Path) -> bytes:
+    """Read a file with Unix line ends, which git may have changed. An absent one is empty."""
+    return path.read_bytes().replace(b"\r\n", b"\n") if path.exists() else b""
+
+
+def _append(path: Path, lines: bytes) -> None:
+    text = _read(path)
+    if lines not in text:
+        with path.open("ab") as file:
+            file.write((b"\n" if text else b"") + lines + b"\n")
+        if not text:
+            share_record(path, path.parent)
+
+
+# Start a study in a folder of SAS files.
 
 _HINTS = """
 # Every .sas7bdat and .xpt file in the datasets folder is a dataset. To go further:

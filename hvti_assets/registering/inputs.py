@@ -3,10 +3,10 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, NamedTuple
 
-from hvti_assets.masters.master_folder import MasterFolder, declared_master
-from hvti_assets.registry.lookup import Named, look_up
+from hvti_assets.masters.snapshots import MasterFolder, declared_master
 from hvti_assets.registry.stored import Hashing
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Named, look_up
 from hvti_assets.registry.version import Version
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ class Input(NamedTuple):
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = False
     ) -> "AbstractContextManager[Opened]":
-        from hvti_assets.registry.opened import open_version
+        from hvti_assets.registry.stored import open_version
 
         if self.master:
             return self.master.open(version, hashing, with_codes)

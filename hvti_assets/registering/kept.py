@@ -17,7 +17,7 @@ from hvti_assets.files.access import share_record
 from hvti_assets.files.disk import entries, make_folder, rename
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.registering.access import access_of_arrival
-from hvti_assets.registering.arrival import Arrival, Conversion, digest
+from hvti_assets.registering.arrivals import Arrival, Conversion, digest
 from hvti_assets.registering.pending import HELD_NAME
 from hvti_assets.registry.audit import tool_version
 from hvti_assets.review.report import Review

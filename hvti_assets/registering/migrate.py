@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hvti_assets.files.fingerprint import sha256, stamp
-from hvti_assets.files.hash_cache import hash_now
-from hvti_assets.registry.commit.transaction import Transaction
+from hvti_assets.files.fingerprint import hash_now, sha256, stamp
+from hvti_assets.registering.outcome import outcome
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.entry import Entry
 from hvti_assets.registry.manifest import VERSION_KEYS
-from hvti_assets.registry.outcome import outcome
-from hvti_assets.registry.schema_file import schema_csv
-from hvti_assets.registry.state import dataset_state
+from hvti_assets.registry.source import dataset_state
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import SCHEMA, companion
+from hvti_assets.registry.transaction import Transaction
+from hvti_assets.registry.version import SCHEMA, Entry, companion
 from hvti_assets.results import WriteRecord
+from hvti_assets.sources.parquet.r_columns import schema_csv
 from hvti_assets.sources.table import Column
 
 

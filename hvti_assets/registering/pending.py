@@ -8,12 +8,11 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.state import pending_deliveries, rereading_cause
+from hvti_assets.registry.source import pending_deliveries, rereading_cause
 from hvti_assets.registry.study_folder import StudyFolder
 
 if TYPE_CHECKING:
-    from hvti_assets.registering.arrival import Arrival
-    from hvti_assets.registering.dataset_arrival import DatasetArrival
+    from hvti_assets.registering.arrivals import Arrival, DatasetArrival
 
 HELD_NAME = ".hvti-held"
 
@@ -35,8 +34,8 @@ def pending_files(
 
 def arrivals(study: StudyFolder, dataset: Dataset, pending: list[Delivery]) -> list[DatasetArrival]:
     """Return what waits for a dataset: its pending files, or its query if that would run again."""
-    from hvti_assets.registering.derived_arrivals import QueryArrival
-    from hvti_assets.registering.file_arrival import FileArrival
+    from hvti_assets.registering.arrivals import QueryArrival
+    from hvti_assets.registering.file_arrivals import FileArrival
 
     if dataset.query is None:
         return [FileArrival(study, dataset, delivery) for delivery in pending]

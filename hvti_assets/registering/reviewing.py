@@ -4,27 +4,24 @@ from contextlib import ExitStack
 from functools import partial
 
 from hvti_assets.errors import HvtiError, file_errors
-from hvti_assets.masters.master_folder import MasterFolder
+from hvti_assets.masters.snapshots import MasterFolder
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress
-from hvti_assets.registering.arrival import Arrival
-from hvti_assets.registering.dataset_arrival import DatasetArrival
-from hvti_assets.registering.derived_arrivals import QueryArrival
-from hvti_assets.registering.file_arrival import FileArrival
+from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival
+from hvti_assets.registering.file_arrivals import FileArrival, MasterArrival
 from hvti_assets.registering.gate import (
     open_arrival,
     review_arrival,
     standing_review,
     unchanged_review,
 )
-from hvti_assets.registering.master_arrival import MasterArrival
 from hvti_assets.registering.pending import arrivals, pending_files, why_held
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.lookup import Named, Selector, look_up, require_not_purged
-from hvti_assets.registry.opened import open_version
+from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Named, Selector, look_up, require_not_purged
 from hvti_assets.registry.version import Version
 from hvti_assets.review.compare import compare, offer_cells
 from hvti_assets.review.report import Review

@@ -5,16 +5,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hvti_assets.errors import HvtiError, file_errors
-from hvti_assets.registering.arrival import Request
-from hvti_assets.registering.batch import Batch
-from hvti_assets.registering.derived_arrivals import FrameArrival
+from hvti_assets.registering.arrivals import FrameArrival, Request
+from hvti_assets.registering.commit import Batch
 from hvti_assets.registering.inputs import find_input
 from hvti_assets.registering.register import tidied
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical, new_name_problem
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.discovery import blank_derived
-from hvti_assets.registry.lookup import look_up
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import look_up
 from hvti_assets.registry.version import Reference
 from hvti_assets.results import LoadRecord, WriteRecord
 from hvti_assets.sets.declaration import declared_set

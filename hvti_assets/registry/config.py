@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from hvti_assets.errors import nearest
-from hvti_assets.files.validation import (
+from hvti_assets.files.yaml_io import (
     NAME_PATTERN,
     NAME_RULE,
     Block,
@@ -19,11 +19,11 @@ from hvti_assets.files.validation import (
     is_bare_name,
     is_reserved_by_windows,
     mistake,
+    read_yaml,
 )
-from hvti_assets.files.yaml_io import read_yaml
 from hvti_assets.results import AlarmName
-from hvti_assets.sources.options import ColumnType, DateOrder, RowLayout
-from hvti_assets.sources.sas.encodings import codec_named
+from hvti_assets.sources.sas.text import codec_named
+from hvti_assets.sources.table import ColumnType, DateOrder, RowLayout
 
 CONFIG_NAME = "_study.yml"
 MAIN = "built"

@@ -8,12 +8,11 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from hvti_assets.errors import HvtiError, file_errors, nearest
-from hvti_assets.files.validation import as_list
+from hvti_assets.files.yaml_io import as_list
 from hvti_assets.registry.config import DatasetSettings, Derived, Policy, StudyConfig, canonical
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.entry import Entry
-from hvti_assets.registry.version import Version
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.registry.version import Entry, Version
+from hvti_assets.sources.table import ReadOptions
 
 DERIVED = ".derived"
 """The suffix of a derived dataset's entry. R needs a file's name there, and no such file exists."""
@@ -117,8 +116,7 @@ def _query_text(name: str, declared: Derived, root: Path) -> str:
 
 
 def _tables_read(dataset: Dataset) -> list[str]:
-    from hvti_assets.sources.sql.errors import QueryError
-    from hvti_assets.sources.sql.query import table_names
+    from hvti_assets.sources.sql.query import QueryError, table_names
 
     try:
         return list(dict.fromkeys(map(canonical, table_names(str(dataset.query)))))

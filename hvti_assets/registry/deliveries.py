@@ -11,8 +11,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
 from hvti_assets.files.disk import entries
-from hvti_assets.files.fingerprint import Stamp
-from hvti_assets.files.hash_cache import hash_now, remember, remembered
+from hvti_assets.files.fingerprint import Stamp, hash_now, remember, remembered
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.config import StudyConfig
 from hvti_assets.sources.packed import GZIP, ZIP, Member, base_name, members, unpacked_blocks

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from string import digits
 
 from hvti_assets.errors import HvtiError, file_errors, nearest
-from hvti_assets.files.validation import is_typo, mistake
+from hvti_assets.files.yaml_io import is_typo, mistake
 from hvti_assets.registry.config import (
     CONFIG_NAME,
     MAIN,
@@ -35,7 +35,7 @@ from hvti_assets.registry.deliveries import (
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.manifest import Manifest
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.table import ReadOptions
 
 _RENAME_ONE = f"Rename or remove one, or list it under pipeline.ignore in {CONFIG_NAME}."
 

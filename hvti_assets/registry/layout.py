@@ -27,6 +27,11 @@ ARCHIVE_NAME = "_archive"
 INBOX_NAME = "input_files"
 LABEL_FILES = VALUE_LABELS, LABEL_OVERRIDES = "value_labels.yml", "labels_overrides.yml"
 MIRROR_INDEX_NAME = "hvti-mirror.json"
+MASTER_NAME = "master.yml"
+OUT_NAME = "parquet"
+"""The folder of a master's snapshots, unless another is given."""
+META = ".meta.json"
+"""The suffix of a snapshot's sidecar."""
 
 _NUMBERED = (
     "00_datasets",

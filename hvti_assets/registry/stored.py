@@ -1,21 +1,30 @@
-"""Open a registered file wherever it lies, even while a writer is moving it."""
+"""Open a registered file, checked, wherever it lies, even while a writer is moving it."""
 
 import hashlib
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from io import BufferedReader
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from hvti_assets.errors import TELL_DATA_MANAGER, IntegrityError
-from hvti_assets.files.fingerprint import Stamp
-from hvti_assets.files.hash_cache import remember, remembered
-from hvti_assets.registry.commit.journal import journals
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hvti_assets.errors import TELL_DATA_MANAGER, IntegrityError, file_errors
+from hvti_assets.files.fingerprint import Stamp, remember, remembered
+from hvti_assets.files.yaml_io import parse_yaml
+from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME, Layout, is_dated
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import Version
+from hvti_assets.registry.version import SCHEMA, SIDECAR, SPECIAL, Version, companion
+from hvti_assets.sources.parquet.r_columns import read_schema_csv, with_r_labels
+from hvti_assets.sources.parquet.reader import Opened, as_arrow_file
+from hvti_assets.sources.table import Column
+
+# Open a registered file wherever it lies, even while a writer is moving it.
 
 T = TypeVar("T")
 
@@ -97,3 +106,115 @@ def locate(layout: Layout, version: Version) -> Path:
     """Return where a version's parquet lies. Nothing is hashed."""
     with open_stored(layout, version.parquet, version.sha256) as file:
         return Path(file.name)
+
+
+# Read the `.set.yml` beside a cut of an analysis set.
+
+
+@dataclass(frozen=True)
+class CutSidecar:
+    parent_sha256: str
+    declaration_sha256: str
+    document: dict[str, Any]
+    """All of it, in R's spelling."""
+
+
+def read_sidecar(layout: Layout, cut: Version) -> CutSidecar:
+    """Return a cut's sidecar, checked. R records no checksum for one, so its content must do."""
+    name = companion(cut.parquet, SIDECAR)
+    with (
+        file_errors(f"read {name}"),
+        open_checked(layout, name, cut.companions.get(SIDECAR)) as file,
+    ):
+        data = file.read()
+    try:
+        document = parse_yaml(data)
+        parent, declaration = document["parent"]["sha256"], document["declaration_sha256"]
+        if (
+            document.get("parquet_sha256", cut.sha256) == cut.sha256
+            and cut.n_rows in (document["counts"]["n"], None)
+            and isinstance(parent, str)
+            and isinstance(declaration, str)
+        ):
+            return CutSidecar(parent, declaration, document)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise IntegrityError(
+        f"{name} is damaged, or does not describe {cut.parquet}. "
+        f"{layout.restore_advice(name)}, {TELL_DATA_MANAGER}."
+    )
+
+
+# Open a registered parquet, checked, with the labels of its columns whoever wrote it.
+
+Descriptions = Mapping[str, Mapping[str, str]]
+"""The `label` and `format` of columns, by their names in lower case."""
+
+
+def open_version(
+    study: StudyFolder, version: Version, hashing: Hashing = "now", with_codes: bool = True
+) -> AbstractContextManager[Opened]:
+    return open_parquet(
+        study.layout, version, lambda: _described_by_r(study, version), hashing, with_codes
+    )
+
+
+@contextmanager
+def open_parquet(
+    layout: Layout,
+    version: Version,
+    described_by_r: Callable[[], Descriptions] = dict,
+    hashing: Hashing = "now",
+    with_codes: bool = True,
+) -> Iterator[Opened]:
+    """Open a version and, unless `with_codes` is false, its special missing codes."""
+    with file_errors(f"read {version.parquet}"), ExitStack() as stack:
+
+        def open_file(name: str, checksum: str) -> pa.NativeFile:
+            if layout.remote:
+                is_checked = hashing != "never"
+                return stack.enter_context(layout.remote.open_arrow(name, checksum, is_checked))
+            return stack.enter_context(as_arrow_file(open_checked(layout, name, checksum, hashing)))
+
+        try:
+            source = open_file(version.parquet, version.sha256)
+            file = pq.ParquetFile(source)
+        except pa.ArrowInvalid:
+            raise IntegrityError(
+                f"{version.parquet} is not a parquet file. {layout.restore_advice()}, "
+                f"{TELL_DATA_MANAGER}."
+            ) from None
+        codes = None
+        if with_codes and SPECIAL in version.companions:
+            name = companion(version.parquet, SPECIAL)
+            codes = pa.ipc.open_file(open_file(name, version.companions[SPECIAL]))
+        columns = [Column.from_field(field) for field in file.schema_arrow]
+        if not version.is_ours:
+            columns = with_r_labels(
+                file.schema_arrow, _with_descriptions(columns, described_by_r())
+            )
+        yield Opened(file, columns, version.sha256, codes, version.is_ours, source)
+
+
+def _with_descriptions(columns: list[Column], described: Descriptions) -> list[Column]:
+    completed = []
+    for column in columns:
+        facts = described.get(column.name.lower(), {})
+        label, spelled = facts.get("label", ""), facts.get("format", "")
+        completed.append(
+            replace(column, label=column.label or label, format=column.format or spelled)
+        )
+    return completed
+
+
+def _described_by_r(study: StudyFolder, version: Version) -> Descriptions:
+    if SCHEMA in version.companions:
+        name = companion(version.parquet, SCHEMA)
+        with open_checked(study.layout, name, version.companions[SCHEMA]) as file:
+            return read_schema_csv(file.read())
+    if version.is_cut:  # A cut has no schema file, so its parent's serves.
+        checksum = read_sidecar(study.layout, version).parent_sha256
+        for parent in study.manifest.versions():
+            if parent.sha256 == checksum and SCHEMA in parent.companions:
+                return _described_by_r(study, parent)
+    return {}

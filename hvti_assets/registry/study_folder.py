@@ -6,11 +6,11 @@ from pathlib import Path
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors, nearest
 from hvti_assets.files.disk import entries
 from hvti_assets.files.yaml_io import read_limited
-from hvti_assets.registry.commit.journal import journals
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, StudyConfig, canonical, read_config
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery, contents, delivered
 from hvti_assets.registry.discovery import find_datasets
+from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import Layout, find_layout, is_dated
 from hvti_assets.registry.manifest import Manifest
 from hvti_assets.registry.version import SCHEMA, SIDECAR, companion

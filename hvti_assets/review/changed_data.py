@@ -9,15 +9,14 @@ import pandas as pd
 import pyarrow as pa
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.review.cells import Age
+from hvti_assets.review.compare import cell_differences
 from hvti_assets.review.keys import key_problem
 from hvti_assets.review.matching import Matching, match_rows
 from hvti_assets.review.report import Review
-from hvti_assets.review.row_changes import cell_differences
-from hvti_assets.review.sides import open_sides
-from hvti_assets.review.streaming.arrays import plain_type
+from hvti_assets.review.sides import Age, open_sides
+from hvti_assets.review.streaming import plain_type
+from hvti_assets.sources.frame import to_pandas
 from hvti_assets.sources.parquet.reader import Opened, read_batches
-from hvti_assets.sources.parquet.to_pandas import to_pandas
 
 CELL_HEADINGS = ["column", "old", "new"]
 

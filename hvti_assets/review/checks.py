@@ -1,15 +1,105 @@
-"""A dataset's declared checks: rules, forbidden columns and references. They report counts only."""
+"""A dataset's declared checks: rules, forbidden columns and references. They report counts."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
-from hvti_assets.review.references import check_reference
+from hvti_assets.review.keys import count_parts, distinct_keys, key_table, number_keys, part_of
 from hvti_assets.review.report import CheckResult, Opener
+from hvti_assets.review.sides import Pair, lost_in_cast
+from hvti_assets.review.streaming import (
+    Buckets,
+    column_widths,
+    count_missing,
+    is_missing,
+    read_windows,
+    regrouped,
+    take,
+    window_size,
+)
 from hvti_assets.rules import RuleError, compile_rule
 from hvti_assets.sources.parquet.reader import Opened, read_batches
+from hvti_assets.sources.table import Column, type_name
+
+# Check that each value of a column is in another table's column of that name.
+
+
+def check_reference(
+    name: str, table: Opened, column: str, dataset: str, open_other: Opener | None
+) -> CheckResult:
+    def cannot_run(cause: str, missing: int = 0) -> CheckResult:
+        sentence = f"{column} cannot be checked against {dataset}: {cause}"
+        return CheckResult(name, False, sentence, missing=missing)
+
+    referring = _find(table, column)
+    if referring is None:
+        return cannot_run(f"this table has no such column.{_names(table).suggestion(column)}")
+    missing = sum(count_missing(window.column(0)) for window in _windows(table, referring))
+    failing = 0
+    if missing < table.n_rows:
+        if open_other is None:
+            return cannot_run(f"{dataset} has no version. Register it first.", missing)
+        with open_other() as other:
+            referred = _find(other, column)
+            if referred is None:
+                hint = _names(other).suggestion(column)
+                return cannot_run(f"{dataset} has no such column.{hint}", missing)
+            pair = Pair(referred, referring)
+            if pair.retyped:
+                types = f"{type_name(referring.type)} here and {type_name(referred.type)} there"
+                return cannot_run(f"its type is {types}. Give both one type.", missing)
+            failing = table.n_rows - missing - _count_found(pair, other, table)
+    if failing:
+        sentence = f"{column} is not in {dataset} in {failing:,} of {count(table.n_rows, 'row')}."
+    else:
+        sentence = f"Each {column} is in {dataset}."
+    if missing:
+        sentence += f" It is missing in {count(missing, 'row')}."
+    return CheckResult(name, not failing, sentence, failing, missing)
+
+
+def _names(table: Opened) -> ColumnNames:
+    return ColumnNames(column.name for column in table.columns)
+
+
+def _find(table: Opened, name: str) -> Column | None:
+    names = _names(table)
+    return next(c for c in table.columns if c.name == names[name]) if name in names else None
+
+
+def _size(table: Opened, column: Column) -> int:
+    return window_size(column_widths(table.file, [column.name])[column.name])
+
+
+def _windows(table: Opened, column: Column) -> Iterator[pa.Table]:
+    return read_windows(table.file, [column.name], _size(table, column))
+
+
+def _count_found(pair: Pair, other: Opened, table: Opened) -> int:
+    """Count the rows of `table` whose value is in `other`, whose column is `pair.old`."""
+    size = min(_size(other, pair.old), _size(table, pair.new))
+    n_parts, found = count_parts(other.n_rows, size), 0
+    with Buckets() as referred, Buckets() as referring:
+        for source, column, parts in ((other, pair.old, referred), (table, pair.new, referring)):
+            for window in _windows(source, column):
+                stored = window.column(0)
+                common = stored.cast(pair.common_type, safe=False)
+                usable = np.flatnonzero(~is_missing(stored) & ~lost_in_cast(stored, common))
+                keys = take(key_table([common]), usable)
+                parts.scatter(keys, part_of(keys, n_parts))
+        for part in range(n_parts):
+            if known := distinct_keys(referred.pieces(part)):
+                for keys in regrouped(referring.pieces(part), size):
+                    # Keys are numbered as they are met, so the known ones have the first numbers.
+                    numbers, _ = number_keys(pa.concat_tables([known, keys]))
+                    found += int(np.count_nonzero(numbers[len(known) :] < len(known)))
+    return found
+
+
+# A dataset's declared checks: rules, forbidden columns and references. They report counts only.
 
 __all__ = ["CheckResult", "run_checks"]
 

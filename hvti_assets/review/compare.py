@@ -1,20 +1,231 @@
 """Compare two open tables."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import inf
 from operator import attrgetter
+from threading import Lock
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import AlarmName
-from hvti_assets.review.alarms import Alarm
 from hvti_assets.review.keys import key_problem
-from hvti_assets.review.matching import Matching, match_rows
-from hvti_assets.review.report import Change, Opener, Review
-from hvti_assets.review.row_changes import count_changes
-from hvti_assets.review.sides import Sides, open_sides
-from hvti_assets.sources.parquet.factors import is_factor, with_levels
+from hvti_assets.review.matching import Matched, MatchedWindow, Matching, match_rows
+from hvti_assets.review.report import Alarm, Change, Opener, Review
+from hvti_assets.review.sides import (
+    ROUNDING,
+    Differences,
+    Pair,
+    Sides,
+    as_floats,
+    differences,
+    open_sides,
+    unequal,
+)
+from hvti_assets.review.streaming import Rows, Values, consume_all, contiguous
 from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.plain_types import is_factor, with_levels
 from hvti_assets.sources.table import Column, type_name
+
+# Find the numeric columns whose median has left their old range by more than its width.
+
+LEAST_ROWS = 20
+"""With fewer matched rows than this, a range says too little."""
+
+
+@dataclass
+class _Range:
+    low: float = inf
+    high: float = -inf
+
+    def include(self, values: Values) -> None:
+        ends = pc.min_max(values).as_py()
+        if ends["min"] is not None:
+            self.low = float(np.fmin(self.low, float(ends["min"])))
+            self.high = float(np.fmax(self.high, float(ends["max"])))
+
+    @property
+    def varies(self) -> bool:
+        return self.high - self.low > ROUNDING * max(abs(self.low), abs(self.high))
+
+    def widened(self) -> "_Range":
+        width = max(self.high - self.low, 0)
+        return _Range(self.low - width, self.high + width)
+
+
+@dataclass
+class _MedianAbove:
+    """Whether a median lies above a limit, which can be told without keeping the values."""
+
+    limit: float
+    surplus: int = 0
+    """How many more values are above the limit than are not."""
+    least_above: float = inf
+    greatest_other: float = -inf
+
+    def include(self, numbers: NDArray[np.float64]) -> None:
+        above, others = numbers[numbers > self.limit], numbers[numbers <= self.limit]
+        self.surplus += len(above) - len(others)
+        self.least_above = float(above.min(initial=self.least_above))
+        self.greatest_other = float(others.max(initial=self.greatest_other))
+
+    @property
+    def holds(self) -> bool:
+        if self.surplus:
+            return self.surplus > 0
+        return self.least_above / 2 + self.greatest_other / 2 > self.limit
+
+
+class ShiftWatch:
+    """Sees the windows in which a column changed, so that only suspects are read again."""
+
+    def __init__(self) -> None:
+        self._old: dict[str, _Range] = defaultdict(_Range)
+        self._new: dict[str, _Range] = defaultdict(_Range)
+
+    def see(self, column: Matched) -> None:
+        if not column.pair.typeless and type_name(column.pair.new.type) == "number":
+            self._old[column.pair.new.name].include(column.old)
+            self._new[column.pair.new.name].include(column.new)
+
+    def shifted_columns(self, matching: Matching) -> list[str]:
+        if matching.n_matched < LEAST_ROWS:
+            return []
+        suspects = [pair for name, pair in matching.sides.pairs.items() if self._is_suspect(name)]
+        for column in _read(matching, suspects):
+            self._old[column.pair.new.name].include(column.old)
+        suspects = [
+            pair
+            for pair in suspects
+            if self._old[pair.new.name].varies and self._is_suspect(pair.new.name)
+        ]
+        limits = {pair.new.name: self._old[pair.new.name].widened() for pair in suspects}
+        rises = {name: _MedianAbove(limit.high) for name, limit in limits.items()}
+        falls = {name: _MedianAbove(-limit.low) for name, limit in limits.items()}
+        for column in _read(matching, suspects):
+            numbers = as_floats(column.new)
+            rises[column.pair.new.name].include(numbers)
+            falls[column.pair.new.name].include(-numbers)
+        return [name for name in limits if rises[name].holds or falls[name].holds]
+
+    def _is_suspect(self, name: str) -> bool:
+        """Whether any new value lies beyond the limits that the old values seen so far give."""
+        if name not in self._new:
+            return False
+        limits, new = self._old[name].widened(), self._new[name]
+        return new.low < limits.low or new.high > limits.high
+
+
+def _read(matching: Matching, pairs: Sequence[Pair]) -> Iterator[Matched]:
+    for group in matching.sides.groups(pairs):
+        for window in matching.windows(group):
+            yield from window.columns
+
+
+# Count the cells and rows that differ among those matched by key.
+
+
+@dataclass
+class RowChanges:
+    rows_changed: int = 0
+    rows_rounded: int = 0
+    """Rows that differ by rounding alone."""
+    cells_changed: Counter[str] = field(default_factory=Counter)
+    cells_rounded: Counter[str] = field(default_factory=Counter)
+    shifted: list[str] = field(default_factory=list)
+
+
+def cell_differences(column: Matched) -> Differences:
+    """Compare values and, where both are missing, their special missing codes."""
+    found = differences(column.pair, column.old, column.new)
+    if column.codes is None or column.codes[0].equals(column.codes[1]):
+        return found
+    changed = unequal(*column.codes)
+    changed[found.changed] = True
+    return found._replace(changed=np.flatnonzero(changed))
+
+
+def count_changes(matching: Matching, pairs: list[Pair]) -> RowChanges:
+    changes, watch = RowChanges(), ShiftWatch()
+    changed_rows, rounded_rows = _RowSet(matching), _RowSet(matching)
+    adding = Lock()
+
+    def count_window(window: MatchedWindow) -> None:
+        found = [cell_differences(column) for column in window.columns]
+        for column, cells in zip(window.columns, found, strict=True):
+            if len(cells.changed):
+                watch.see(column)
+        with adding:
+            for column, cells in zip(window.columns, found, strict=True):
+                changes.cells_changed[column.pair.new.name] += len(cells.changed)
+                changes.cells_rounded[column.pair.new.name] += len(cells.rounded)
+            changed_rows.add(window, [cells.changed for cells in found])
+            rounded_rows.add(window, [cells.rounded for cells in found])
+
+    sides = matching.sides
+    consume_all(map(matching.windows, sides.groups(pairs)), count_window, sides.threads)
+    changes.rows_changed = _count_bits(changed_rows.bits)
+    changes.rows_rounded = _count_bits(rounded_rows.bits & ~changed_rows.bits)
+    changes.shifted = watch.shifted_columns(matching)
+    return changes
+
+
+class _RowSet:
+    """One bit for each row of the new table."""
+
+    def __init__(self, matching: Matching) -> None:
+        n_rows = matching.sides.new.table.n_rows
+        self._size = min(matching.size, n_rows)
+        self.bits = np.zeros((n_rows // matching.size + 1, self._size // 8 + 1), np.uint8)
+
+    def add(self, window: MatchedWindow, found: list[Rows]) -> None:
+        flags = np.zeros(self._size + 1, bool)
+        for rows in found:
+            flags[window.places[rows]] = True
+        self.bits[window.number] |= np.packbits(flags)
+
+
+def _count_bits(bits: NDArray[np.uint8]) -> int:
+    return sum(int(np.bitwise_count(window).sum()) for window in bits)
+
+
+# Whether two tables are the same in every way, whatever wrote their parquet files.
+
+
+def tables_equal(old: Opened, new: Opened) -> bool:
+    """Compare all that describes the columns, each value in order, and each special missing."""
+    if old.n_rows != new.n_rows:
+        return False
+    if with_levels(old.file, old.columns) != with_levels(new.file, new.columns):
+        return False
+    if old.knows_special != new.knows_special and (old.special or new.special):
+        return False
+    with open_sides(old, new) as sides:
+        if not all(map(sides.same_codes, sides.pairs.values())):
+            return False
+        for group in sides.groups([p for p in sides.pairs.values() if not sides.same_bytes(p)]):
+            names = [pair.new.name for pair in group]
+            windows = zip(sides.old.windows(names), sides.new.windows(names), strict=True)
+            for before, after in windows:
+                if not all(map(_same_bits, before.columns, after.columns)):
+                    return False
+    return True
+
+
+def _same_bits(old: Values, new: Values) -> bool:
+    if pa.types.is_floating(old.type):  # As numbers, a NaN differs from itself and -0 equals 0.
+        bits = pa.binary(old.type.byte_width)
+        old, new = contiguous(old).view(bits), contiguous(new).view(bits)
+    return bool(old.equals(new))
+
+
+# Compare two open tables.
 
 
 def offer_cells(review: Review, open_old: Opener, open_new: Opener) -> None:

@@ -1,19 +1,138 @@
-"""Count the repeats of a key in a parquet file, in bounded memory."""
+"""Number and count the distinct keys of a table, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from hvti_assets.errors import count
 from hvti_assets.names import ColumnNames
-from hvti_assets.review.streaming.arrays import is_missing, is_true
-from hvti_assets.review.streaming.buckets import Buckets
-from hvti_assets.review.streaming.key_parts import count_parts, distinct_keys, key_table, part_of
-from hvti_assets.review.streaming.windows import column_widths, read_windows, window_size
+from hvti_assets.review import streaming
+from hvti_assets.review.streaming import (
+    Buckets,
+    Rows,
+    Values,
+    byte_spans,
+    column_widths,
+    contiguous,
+    count_windows,
+    is_missing,
+    is_null,
+    is_true,
+    read_windows,
+    to_numpy,
+    window_size,
+)
+from hvti_assets.sources.table import from_numpy
+
+# Divide keys into parts that fit in memory, and number the distinct keys of a part.
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HASHED_BYTES = 1 << 16
+_QUICK_ROWS = 1 << 15
+
+
+def key_table(columns: Sequence[Values]) -> pa.Table:
+    """Return keys in a form in which equal values have equal bytes."""
+    names = [str(index) for index in range(len(columns))]
+    return pa.Table.from_arrays([_canonical(values) for values in columns], names)
+
+
+def _canonical(values: Values) -> Values:
+    if not pa.types.is_floating(values.type):
+        return values
+    array = contiguous(values.cast(pa.float64()))
+    with np.errstate(invalid="ignore"):
+        numbers = to_numpy(array, np.float64) + 0.0  # This turns -0 into 0.
+    numbers[np.isnan(numbers) | is_null(array)] = np.nan
+    return from_numpy(numbers)
+
+
+def count_parts(n_rows: int, size: int) -> int:
+    """Choose parts of at most `size` rows, and smaller while they are few: they hash faster."""
+    return max(count_windows(n_rows, size), min(n_rows // _QUICK_ROWS, 64))
+
+
+def part_of(keys: pa.Table, n_parts: int) -> Rows:
+    """Return each row's part. Equal keys share a part, and distinct ones spread evenly."""
+    if n_parts == 1:
+        return np.zeros(len(keys), np.int64)
+    hashes = np.zeros(len(keys), np.uint64)
+    for values in keys.columns:
+        words = _as_words(contiguous(values))
+        hashes ^= np.where(is_null(values), np.uint64(0), words) if values.null_count else words
+        for _ in range(2):
+            hashes ^= hashes >> 32
+            hashes *= _ODD
+    return (((hashes >> 32) * np.uint64(n_parts)) >> 32).view(np.int64)
+
+
+def _as_words(array: pa.Array) -> NDArray[np.uint64]:
+    """Reduce each value to 64 bits."""
+    if pa.types.is_primitive(array.type) and array.type.bit_width >= 8:
+        return to_numpy(array, f"u{array.type.byte_width}").astype(np.uint64, copy=False)
+    if pa.types.is_boolean(array.type) or pa.types.is_decimal(array.type):
+        array = array.cast(pa.string())
+    return _hash_bytes(*byte_spans(array.cast(pa.large_binary())))
+
+
+def _hash_bytes(data: NDArray[np.uint8], starts: Rows, lengths: Rows) -> NDArray[np.uint64]:
+    """Hash each value's bytes, eight at a time."""
+    padded = np.concatenate([data, np.zeros(8, np.uint8)])
+    word_at = np.ndarray(len(data) + 1, "<u8", padded, strides=(1,))
+    hashes = lengths.astype(np.uint64)
+    rows = np.flatnonzero(lengths)
+    for done in range(0, _HASHED_BYTES, 8):
+        if not len(rows):
+            break
+        left = lengths[rows] - done
+        spare_bits = (8 * np.maximum(8 - left, 0)).view(np.uint64)
+        mixed = (hashes[rows] ^ (word_at[starts[rows] + done] << spare_bits)) * _ODD
+        hashes[rows] = mixed ^ (mixed >> 32)
+        rows = rows[left > 8]
+    return hashes
+
+
+def number_keys(keys: pa.Table) -> tuple[Rows, int]:
+    """Give each distinct key a number from 0, and say how many there are. Nulls are equal."""
+    numbers, n_distinct = _number_values(keys.column(0))
+    for values in keys.columns[1:]:
+        more, n_more = _number_values(values)
+        numbers, n_distinct = _number_values(from_numpy(numbers * n_more + more))
+    return numbers, n_distinct
+
+
+def _number_values(values: Values) -> tuple[Rows, int]:
+    encoded = pc.dictionary_encode(contiguous(values), null_encoding="encode")
+    return to_numpy(encoded.indices, np.int32).astype(np.int64), len(encoded.dictionary)
+
+
+def distinct_keys(pieces: Iterable[pa.Table]) -> pa.Table | None:
+    """Return each key once, never holding many repeats of it. None if there are no pieces."""
+    held: list[pa.Table] = []
+    n_waiting = 0
+    for piece in pieces:
+        if held and n_waiting > max(2 * streaming.WINDOW_ROWS, len(held[0])):
+            held, n_waiting = [_without_repeats(pa.concat_tables(held))], 0
+        held.append(piece)
+        n_waiting += len(piece)
+    return _without_repeats(pa.concat_tables(held)) if held else None
+
+
+def _without_repeats(keys: pa.Table) -> pa.Table:
+    numbers, n_distinct = number_keys(keys)
+    if n_distinct == len(keys):
+        return keys
+    rows = np.empty(n_distinct, np.int64)
+    rows[numbers] = np.arange(len(keys))
+    return keys.take(from_numpy(rows))
+
+
+# Count the repeats of a key in a parquet file, in bounded memory.
 
 
 class KeyCounts(NamedTuple):

@@ -7,20 +7,27 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hvti_assets.review.cells import Age, Pair, lost_in_cast
-from hvti_assets.review.keys import count_key
-from hvti_assets.review.sides import Sides
-from hvti_assets.review.streaming.arrays import Flags, Rows, Values, take, to_numpy
-from hvti_assets.review.streaming.buckets import Buckets
-from hvti_assets.review.streaming.key_parts import (
+from hvti_assets.review.keys import (
+    count_key,
     count_parts,
     distinct_keys,
     key_table,
     number_keys,
     part_of,
 )
-from hvti_assets.review.streaming.windows import count_windows, read_windows, window_size
-from hvti_assets.sources.arrays import from_numpy
+from hvti_assets.review.sides import Age, Pair, Sides, lost_in_cast
+from hvti_assets.review.streaming import (
+    Buckets,
+    Flags,
+    Rows,
+    Values,
+    count_windows,
+    read_windows,
+    take,
+    to_numpy,
+    window_size,
+)
+from hvti_assets.sources.table import from_numpy
 
 _ROW = "row"
 

@@ -1,19 +1,172 @@
 """Write a review's changed cells and its added and removed rows to one private file."""
 
+import codecs
+import csv
 import os
+import re
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from datetime import date
+from math import isfinite
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.files.disk import rename, sync_file
-from hvti_assets.review.cells import Age
 from hvti_assets.review.changed_data import CELL_HEADINGS, ChangedCells, ChangedData, free_names
-from hvti_assets.review.output_formats import FORMATS
+from hvti_assets.review.sides import Age
+
+# The formats in which changes are saved. In each, text stays text when a spreadsheet opens it.
+
+_MARK = "hvti changes"
+"""In the properties of a parquet file or a workbook that was written here."""
+
+_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_NEGATIVE_NUMBER = r"^-(\d+\.?\d*(e[+-]?\d+)?|inf)$"
+
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+class Format(NamedTuple):
+    write: Callable[[Path, pa.Schema, Iterable[pa.Table]], None]
+    headings: Callable[[Path], list[str]]
+    """Gives the headings of a file that may have been written here, and none of any other."""
+
+
+def _write_parquet(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    with pq.ParquetWriter(path, schema.with_metadata({"content": _MARK})) as writer:
+        for table in tables:
+            writer.write_table(table)
+
+
+def _parquet_headings(path: Path) -> list[str]:
+    try:
+        schema = pq.read_schema(path)
+    except pa.ArrowException:
+        return []
+    return list(schema.names) if (schema.metadata or {}).get(b"content") == _MARK.encode() else []
+
+
+def _write_csv(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    headings = _defused(pa.array(schema.names)).to_pylist()
+    schema = pa.schema(zip(headings, schema.types, strict=True))
+    with pa.OSFile(str(path), "wb") as file:
+        file.write(codecs.BOM_UTF8)  # Without it, Excel reads another encoding.
+        with pyarrow.csv.CSVWriter(file, schema) as writer:
+            for table in tables:
+                writer.write_table(pa.table(list(map(_defused, table.columns)), schema=schema))
+
+
+def _defused(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    if values.type != pa.string():
+        return values
+    runs = pc.and_not(
+        pc.match_substring_regex(values, _FORMULA),
+        pc.match_substring_regex(values, _NEGATIVE_NUMBER),
+    )
+    return pc.if_else(runs, pc.binary_join_element_wise("'", values, ""), values)
+
+
+def _csv_headings(path: Path) -> list[str]:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return next(csv.reader([file.readline(1 << 16)]), [])
+
+
+def _write_workbook(path: Path, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    def cell(value: object) -> object:
+        if value is None or _fits_a_cell(value):
+            return value
+        text = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", str(value))
+        if len(text) > _CELL_CHARACTERS:
+            raise _too_large(f"{_CELL_CHARACTERS:,} characters in a cell")
+        written = WriteOnlyCell(sheet, text)
+        written.data_type = "s"  # Otherwise text that starts with = is stored as a formula.
+        return written
+
+    if len(schema) > _SHEET_COLUMNS:
+        raise _too_large(f"{_SHEET_COLUMNS:,} columns")
+    held = list(_within_a_sheet(tables))
+    book = Workbook(write_only=True)
+    book.properties.subject = _MARK
+    sheet = book.create_sheet("Changes")
+    sheet.freeze_panes = "A2"
+    try:
+        sheet.append([cell(name) for name in schema.names])
+        for table in held:
+            for batch in table.to_batches(1024):
+                for row in zip(*map(_python_values, batch.columns), strict=True):
+                    sheet.append([cell(value) for value in row])
+    finally:
+        book.save(path)  # This also removes the library's own temporary file.
+
+
+def _python_values(values: pa.Array) -> Iterable[object]:
+    try:
+        return list(values.to_pylist())
+    except OverflowError:  # A date outside the years 1 to 9999.
+        return list(values.cast(pa.string()).to_pylist())
+
+
+def _within_a_sheet(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    n_rows = 1
+    for table in tables:
+        n_rows += len(table)
+        if n_rows > _SHEET_ROWS:
+            raise _too_large(f"{_SHEET_ROWS:,} rows")
+        yield table
+
+
+def _fits_a_cell(value: object) -> bool:
+    """Whether a workbook keeps a value exactly. The others are written as text."""
+    if isinstance(value, int | float):
+        return isfinite(value) and float(f"{value:.15g}") == value
+    return (
+        isinstance(value, date)
+        and value.year > 1900
+        and not getattr(value, "tzinfo", None)
+        and not getattr(value, "microsecond", 0)
+    )
+
+
+def _too_large(limit: str) -> HvtiError:
+    return HvtiError(
+        f"The changes do not fit in a workbook, which holds at most {limit}. Save them as .csv or "
+        ".parquet."
+    )
+
+
+def _workbook_headings(path: Path) -> list[str]:
+    from openpyxl import load_workbook
+
+    try:
+        with closing(load_workbook(path, read_only=True)) as book:
+            if book.properties.subject != _MARK or len(book.sheetnames) != 1:
+                return []
+            return [str(name) for name in next(book.worksheets[0].iter_rows(values_only=True))]
+    except Exception:  # Whatever the library cannot read was not written here.
+        return []
+
+
+FORMATS = {
+    ".csv": Format(_write_csv, _csv_headings),
+    ".xlsx": Format(_write_workbook, _workbook_headings),
+    ".parquet": Format(_write_parquet, _parquet_headings),
+}
+
+
+# Write a review's changed cells and its added and removed rows to one private file.
 
 _CHANGE = "change"
 _ROW_CHANGES: dict[Age, str] = {"new": "added", "old": "removed"}

@@ -1,28 +1,269 @@
-"""The two tables of a comparison, each read by windows of the same size."""
+"""The two tables of a comparison, and which of their cells differ."""
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from hvti_assets.names import ColumnNames
-from hvti_assets.review.cells import Age, Pair
-from hvti_assets.review.special_codes import SpecialCodes
-from hvti_assets.review.stored_bytes import StoredBytes
-from hvti_assets.review.streaming.arrays import count_missing
-from hvti_assets.review.streaming.buckets import Buckets
-from hvti_assets.review.streaming.threads import THREADS, consume_all
-from hvti_assets.review.streaming.windows import (
+from hvti_assets.review.streaming import (
+    THREADS,
+    Buckets,
+    Flags,
+    Rows,
+    Values,
     column_groups,
     column_widths,
+    consume_all,
+    contiguous,
+    count_missing,
+    count_windows,
+    is_missing,
+    is_null,
+    is_true,
+    plain_type,
     read_windows,
+    to_numpy,
     window_size,
 )
 from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.table import Column, from_numpy, type_name
+
+# Tell which cells of one column differ, and which of those differ by rounding alone.
+
+Age = Literal["old", "new"]
+"""Which of the two tables is meant."""
+
+ROUNDING = 1e-12
+"""The greatest relative difference that arithmetic in another order is taken to explain."""
+
+NO_ROWS: Rows = np.empty(0, np.int64)
+
+_UNITS = ["s", "ms", "us", "ns"]
+
+
+class Pair(NamedTuple):
+    """One column, as the old table and the new one describe it."""
+
+    old: Column
+    new: Column
+    typeless: Age | None = None
+    """The table in which a column of another type is wholly missing."""
+
+    def column(self, age: Age) -> Column:
+        return self.old if age == "old" else self.new
+
+    @property
+    def retyped(self) -> bool:
+        return not self.typeless and type_name(self.old.type) != type_name(self.new.type)
+
+    @property
+    def common_type(self) -> pa.DataType:
+        old, new = plain_type(self.old.type), plain_type(self.new.type)
+        if self.typeless or old == new:
+            return old if self.typeless == "new" else new
+        if pa.types.is_integer(old) and pa.types.is_integer(new):
+            return pa.decimal128(20) if pa.uint64() in (old, new) else pa.int64()
+        if hasattr(new, "unit"):  # The finer unit may not reach as far as the coarser.
+            return min(old, new, key=lambda kind: _UNITS.index(kind.unit))
+        return _WIDEST.get(type_name(new), pa.large_string())
+
+    def in_common_type(self, age: Age, values: Values) -> Values:
+        if age == self.typeless:
+            return pa.nulls(len(values), self.common_type)
+        return values.cast(self.common_type, safe=False)
+
+
+_WIDEST = {"number": pa.float64(), "date": pa.date32()}
+
+
+class Differences(NamedTuple):
+    changed: Rows
+    rounded: Rows
+
+
+def differences(pair: Pair, old: Values, new: Values) -> Differences:
+    """Compare the values of matched rows."""
+    if pair.typeless:
+        return Differences(np.flatnonzero(~(is_missing(old) & is_missing(new))), NO_ROWS)
+    if old.type == new.type and old.equals(new):
+        return Differences(NO_ROWS, NO_ROWS)
+    old, new = contiguous(old), contiguous(new)
+    before, after = pair.in_common_type("old", old), pair.in_common_type("new", new)
+    changed = lost_in_cast(old, before) | lost_in_cast(new, after)
+    if not pa.types.is_floating(before.type):
+        return Differences(np.flatnonzero(changed | unequal(before, after)), NO_ROWS)
+    bits = f"u{before.type.byte_width}"
+    may_differ = to_numpy(before, bits) != to_numpy(after, bits)
+    rows = np.flatnonzero(may_differ | (is_null(before) ^ is_null(after)))
+    then, now = (as_floats(values.take(from_numpy(rows))) for values in (before, after))
+    differ = (then != now) & ~(np.isnan(then) & np.isnan(now))
+    rows, close = rows[differ], within_rounding(then[differ], now[differ])
+    changed[rows[~close]] = True
+    rounded = rows[close]
+    return Differences(np.flatnonzero(changed), rounded[~changed[rounded]])
+
+
+def unequal(old: Values, new: Values) -> Flags:
+    return is_true(pc.not_equal(old, new)) | (is_null(old) ^ is_null(new))
+
+
+def lost_in_cast(stored: Values, cast: Values) -> Flags:
+    """Return where a value has no equal in the common type, such as a long whole number."""
+    may_lose = pa.types.is_integer(stored.type) or pa.types.is_temporal(stored.type)
+    if stored.type == cast.type or not may_lose or cast.null_count == len(cast):
+        return np.zeros(len(stored), bool)
+    return unequal(stored, cast.cast(stored.type, safe=False))
+
+
+def as_floats(values: Values) -> NDArray[np.float64]:
+    """Return numbers with NaN for each null."""
+    array = contiguous(values.cast(pa.float64(), safe=False))
+    numbers = to_numpy(array, np.float64)
+    return np.where(is_null(array), np.nan, numbers) if array.null_count else numbers
+
+
+def within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Flags:
+    """Two whole numbers that are stored exactly, such as long identifiers, never are."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        size = np.maximum(np.abs(old), np.abs(new))
+        close = np.isfinite(size) & (np.abs(old - new) <= ROUNDING * size)
+        exact = (old == np.trunc(old)) & (new == np.trunc(new)) & (size <= 2**53)
+    found: Flags = close & ~exact
+    return found
+
+
+# A table's special missing codes, arranged to be read beside each column's values.
+
+
+class SpecialCodes:
+    def __init__(self, table: Opened, size: int, buckets: Buckets) -> None:
+        """`size` is the number of rows in a window."""
+        self._size, self._buckets = size, buckets
+        self._n_windows = count_windows(table.n_rows, size)
+        self._first_bucket: dict[str, int] = {}
+        """Each column that has codes has a bucket for each window."""
+
+    def __contains__(self, column: str) -> bool:
+        return column in self._first_bucket
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        columns = pc.dictionary_encode(batch["column"])
+        firsts = [
+            self._first_bucket.setdefault(name, len(self._first_bucket) * self._n_windows)
+            for name in columns.dictionary.to_pylist()
+        ]
+        windows = to_numpy(batch["row"], np.int64) // self._size
+        buckets = np.array(firsts, np.int64)[to_numpy(columns.indices, np.int32)] + windows
+        self._buckets.scatter(pa.Table.from_batches([batch.select(["row", "code"])]), buckets)
+
+    def listed(self, column: str, window: int) -> pa.Table | None:
+        """Return the `row` and `code` of those in a window, if there are any."""
+        if column not in self or window >= self._n_windows:
+            return None
+        bucket = self._first_bucket[column] + window
+        return self._buckets.read(bucket) if self._buckets.sizes[bucket] else None
+
+    def in_window(self, column: str, window: int, n_rows: int) -> pa.Array | pa.ChunkedArray:
+        """Return a code or a null for each row of a window."""
+        listed = self.listed(column, window)
+        if listed is None:
+            return pa.nulls(n_rows, pa.string())
+        places = np.full(n_rows, len(listed))
+        places[to_numpy(listed["row"], np.int64) - window * self._size] = np.arange(len(listed))
+        codes = pa.concat_arrays([*listed["code"].chunks, pa.nulls(1, pa.string())])
+        return codes.take(from_numpy(places))
+
+    def same_as(self, column: str, other: "SpecialCodes", other_column: str) -> bool:
+        if column not in self and other_column not in other:
+            return True
+        return all(
+            self.listed(column, window) == other.listed(other_column, window)
+            for window in range(max(self._n_windows, other._n_windows))
+        )
+
+    def counts(self, column: str) -> Counter[str]:
+        counts = Counter[str]()
+        for window in range(self._n_windows if column in self else 0):
+            if listed := self.listed(column, window):
+                for found in pc.value_counts(listed["code"]).to_pylist():
+                    # An SPSS code can be any value from a range, so it could be a patient's.
+                    is_letter = re.fullmatch(r"\.[A-Za-z_]", found["values"])
+                    counts[found["values"] if is_letter else "a user code"] += found["counts"]
+        return counts
+
+
+# Prove that two parquet files hold the same column, without decoding it.
+
+_BLOCK_BYTES = 1 << 20
+
+
+class StoredBytes:
+    def __init__(self, old: Opened, new: Opened) -> None:
+        self._old, self._new = _Chunks(old), _Chunks(new)
+        self._same_file = old.sha256 == new.sha256
+        self._comparable = (
+            self._old.source is not None
+            and self._new.source is not None
+            and self._old.group_sizes == self._new.group_sizes
+        )
+
+    def same(self, old_column: str, new_column: str) -> bool:
+        """True proves the same values in the same order. False proves nothing."""
+        if self._same_file and old_column == new_column:
+            return True
+        old, new = self._old, self._new
+        if not self._comparable or old.layout(old_column) != new.layout(new_column):
+            return False
+        blocks = zip(old.blocks(old_column), new.blocks(new_column), strict=True)
+        return all(before == after for before, after in blocks)
+
+
+class _Chunks:
+    """The column chunks of one file."""
+
+    def __init__(self, table: Opened) -> None:
+        self.source = table.source
+        self._fields, self._stored = table.file.schema_arrow, table.file.schema
+        metadata = table.file.metadata
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        self._groups = [group for group in groups if group.num_rows]
+        self.group_sizes = [group.num_rows for group in self._groups]
+
+    def layout(self, column: str) -> tuple[object, ...]:
+        """Return all that decides how a column's bytes are decoded, and how many there are."""
+        stored = self._stored.column(self._fields.get_field_index(column))
+        return (
+            self._fields.field(column).type,
+            stored.physical_type,
+            stored.length,
+            str(stored.logical_type),
+            stored.max_definition_level,
+            [(chunk.compression, chunk.total_compressed_size) for chunk in self._chunks(column)],
+        )
+
+    def blocks(self, column: str) -> Iterator[bytes]:
+        assert self.source is not None
+        for chunk in self._chunks(column):
+            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or 1 << 63)
+            end = start + chunk.total_compressed_size
+            for offset in range(start, end, _BLOCK_BYTES):
+                yield self.source.read_at(min(_BLOCK_BYTES, end - offset), offset)
+
+    def _chunks(self, column: str) -> list[pq.ColumnChunkMetaData]:
+        index = self._fields.get_field_index(column)
+        return [group.column(index) for group in self._groups]
+
+
+# The two tables of a comparison, each read by windows of the same size.
 
 
 class Side:

@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.rules.errors import RuleError
-from hvti_assets.rules.tokens import MAX_INTEGER
+from hvti_assets.rules.parser import MAX_INTEGER, RuleError
 
 Floats = NDArray[np.float64]
 

@@ -1,11 +1,225 @@
-"""Put a rule's tokens in postfix order, by R's precedence. Nothing here recurses."""
+"""Split a rule into tokens and order them by R's precedence, or say what to write instead."""
 
-from collections.abc import Iterable
-from typing import NoReturn
+import math
+import re
+from collections.abc import Iterable, Iterator
+from string import ascii_lowercase
+from typing import Literal, NamedTuple, NoReturn, Self
 
-from hvti_assets.rules import hints
-from hvti_assets.rules.errors import RuleError
-from hvti_assets.rules.tokens import Token
+from hvti_assets.errors import HvtiError
+
+# The refusal of a rule.
+
+
+class RuleError(HvtiError):
+    """A rule cannot be used. The message points into the rule but repeats none of its values."""
+
+    @classmethod
+    def at(cls, position: int, problem: str) -> Self:
+        return cls(f"At character {position}: {problem}")
+
+
+# What to write in place of the SAS, SQL and R that rules do not accept.
+
+
+def _each(spellings: str, hint: str) -> dict[str, str]:
+    return dict.fromkeys(spellings.split(), hint)
+
+
+_MISSING = 'Write is.na(x) for a missing number or date, and x %in% c("", NA) for blank text.'
+_BETWEEN = "Write x >= low & x <= high."
+_MEMBERSHIP = "Write x %in% c(a, b)."
+
+SYMBOLS = {
+    "=": "Write == to compare.",
+    "<-": "It assigns in R. To compare with a negative number, put a space between < and -.",
+    "&&": "Write &.",
+    "||": "Write |.",
+    "**": "Write ^.",
+    "=<": "Write <=.",
+    "=>": "Write >=.",
+    "~": "Write ! to negate.",
+    ".": _MISSING,
+    "#": "Put the comment on a line of its own in _study.yml, outside the rule.",
+    ";": "Remove it, and join conditions with & or |.",
+    "%": "Write %% for a remainder, %/% for whole division, or x %in% c(a, b).",
+    **_each("<<- -> ->> :=", "A rule cannot assign. Write a comparison."),
+    **_each("<> ^= ~= \u00ac= \u2260", "Write !=."),
+    **_each("\u2264 \u2265", "Write <= or >=."),
+    **_each("$ @ :: [ ]", "Write the column's name alone; a rule sees one row at a time."),
+    **_each("{ }", "Group with ( and )."),
+    **_each("\u2018 \u2019 \u201c \u201d", "Retype it as a straight quote."),
+}
+
+# Words, in lower case, found where an operator belongs.
+OPERATOR_WORDS = {
+    "and": "Write &.",
+    "or": "Write |.",
+    "not": "Write ! before the whole test, as in !(x %in% c(a, b)).",
+    "eq": "Write ==.",
+    "ne": "Write !=.",
+    "lt": "Write <.",
+    "le": "Write <=.",
+    "gt": "Write >.",
+    "ge": "Write >=.",
+    "in": _MEMBERSHIP,
+    "is": _MISSING,
+    "between": _BETWEEN,
+    **_each("like contains", "List the whole values instead. " + _MEMBERSHIP),
+}
+
+# Functions, in lower case.
+FUNCTIONS = {
+    "not": OPERATOR_WORDS["not"],
+    "mod": "Write x %% y.",
+    "between": _BETWEEN,
+    "abs": "Write abs().",
+    "c": "Write c().",
+    **_each("is.na missing nmiss is.null is.nan complete.cases", _MISSING),
+    **_each("as.date datepart mdy ymd", 'Write as.Date(x) or as.Date("YYYY-MM-DD").'),
+    **_each("difftime intck datdif", "Subtract one date from the other to get days."),
+}
+
+RESERVED = {
+    "T": "Write TRUE, or t for a column of that name.",
+    "F": "Write FALSE, or f for a column of that name.",
+    **_each("NULL NaN NA_real_ NA_integer_ NA_character_", _MISSING),
+    **_each("if else function", "Write the condition alone, joining its parts with & or |."),
+}
+
+# Names, in lower case, that match no column.
+NOT_COLUMNS = {
+    **_each("true false", " Write TRUE and FALSE in capitals."),
+    **_each("na null", " " + _MISSING),
+    **{
+        f".{code}": " Special missing values are NA here. " + _MISSING
+        for code in "_" + ascii_lowercase
+    },
+    "inf": " Write Inf for infinity.",
+}
+
+
+# Split a rule into tokens, decoding its numbers and strings.
+
+MAX_LENGTH = 500_000
+MAX_INTEGER = 2**31 - 1
+
+Value = bool | int | float | str | None
+
+
+class Token(NamedTuple):
+    kind: Literal["constant", "name", "call", "symbol", "prefix", "newline", "end"]
+    position: int  # of its first character, from 1
+    text: str = ""  # empty for a constant, so that no message can repeat one
+    value: Value = None
+    arity: int = 0  # set by the parser
+
+
+_TOKEN = re.compile(
+    r"""(?P<space>[ \t\f\r]+) | (?P<newline>\n)
+    | (?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?L?)
+    | (?P<quoted>"([^"\\]|\\.)*+"|'([^'\\]|\\.)*+'|`([^`\\]|\\.)*+`)
+    | (?P<name>[^\W\d_][\w.]*|\.[\w.]+)
+    | (?P<symbol>%in%|%/%|%%|<<-|->>|<-|->|<>|=[<>]|[<>=!^~:\xac]=|&&|\|\||\*\*|::|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SYMBOLS = {*"+-*/^:<>!&|(),", "<=", ">=", "==", "!=", "%%", "%/%", "%in%"}
+_CONSTANTS: dict[str, Value] = {"TRUE": True, "FALSE": False, "NA": None, "Inf": math.inf}
+_ESCAPE = re.compile(
+    r"\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x{0}{1,2}|u{0}{1,4}|U{0}{1,8}|u\{{0}{1,4}\}|U\{{0}{1,8}\})"
+    r"|.)".replace("{0}", "[0-9a-fA-F]"),
+    re.DOTALL,
+)
+_ESCAPES = dict(zip("abfnrtv\\'\"` \n", "\a\b\f\n\r\t\v\\'\"` \n", strict=True))
+
+
+def tokenize(text: str) -> Iterator[Token]:
+    if len(text) > MAX_LENGTH:
+        raise RuleError.at(
+            MAX_LENGTH + 1,
+            f"a rule holds at most {MAX_LENGTH:,} characters. Split it into several rules.",
+        )
+    if broken := re.search(r"[\0\ud800-\udfff]", text):
+        raise RuleError.at(broken.start() + 1, "this is not a valid character. Remove it.")
+    for match in _TOKEN.finditer(text):
+        found, position = match[0], match.start() + 1
+        following = text[match.end() : match.end() + 1]
+        match match.lastgroup:
+            case "newline":
+                yield Token("newline", position)
+            case "number":
+                yield Token("constant", position, value=_number(found, following, position))
+            case "quoted" if found[0] == "`":
+                yield Token("name", position, _unquote(found, position))
+            case "quoted" if following in ("d", "D", "t", "T"):
+                raise RuleError.at(
+                    position,
+                    'SAS date and time constants are not allowed. Write "YYYY-MM-DD", '
+                    '"YYYY-MM-DD HH:MM:SS", or a number of seconds for a time.',
+                )
+            case "quoted":
+                yield Token("constant", position, value=_unquote(found, position))
+            case "name" if found in _CONSTANTS:
+                yield Token("constant", position, value=_CONSTANTS[found])
+            case "name" if found in RESERVED:
+                raise RuleError.at(position, f"{found} is not allowed. {RESERVED[found]}")
+            case "name":
+                yield Token("name", position, found)
+            case "symbol" if found in _SYMBOLS:
+                yield Token("symbol", position, found)
+            case "symbol":
+                raise RuleError.at(position, _stray(found))
+    yield Token("end", len(text.rstrip()) + 1)
+
+
+def spelt(column: str) -> str:
+    """Return a column's name as a rule must write it."""
+    is_plain = re.fullmatch(r"[^\W\d_][\w.]*", column)
+    if is_plain and column not in _CONSTANTS and column not in RESERVED:
+        return column
+    return "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
+
+
+def _stray(symbol: str) -> str:
+    if symbol in SYMBOLS:
+        return f"'{symbol}' is not allowed. {SYMBOLS[symbol]}"
+    if symbol in "\"'`":
+        return f"this quote is never closed. Add the closing {symbol}."
+    return (
+        f"the character U+{ord(symbol):04X} is not allowed here. Remove it, or put the column's "
+        "name in backquotes if it is part of one."
+    )
+
+
+def _number(text: str, following: str, position: int) -> int | float:
+    if following.isalnum() or following in ("_", "."):
+        raise RuleError.at(
+            position,
+            "this is not a decimal number. Put text in quotes, and a column's name that starts "
+            "with a digit in backquotes.",
+        )
+    value = float(text.removesuffix("L"))
+    return int(value) if text[-1] == "L" and value.is_integer() and value <= MAX_INTEGER else value
+
+
+def _unquote(quoted: str, position: int) -> str:
+    def decode(escape: re.Match[str]) -> str:
+        letter = escape[0][1]
+        if letter in _ESCAPES:
+            return _ESCAPES[letter]
+        code = int(escape["octal"] or "0", 8) or int((escape["hex"] or "0").strip("xuU{}"), 16)
+        # Above 127, \x and octal escapes are bytes whose meaning depends on R's locale.
+        if 0 < code < (0x110000 if letter in "uU" else 0x80) and not 0xD800 <= code <= 0xDFFF:
+            return chr(code)
+        raise RuleError.at(
+            position + 1 + escape.start(),
+            "this escape is not allowed. Type the character itself, or double the backslash.",
+        )
+
+    return _ESCAPE.sub(decode, quoted[1:-1])
+
+
+# Put a rule's tokens in postfix order, by R's precedence. Nothing here recurses.
 
 MAX_NESTING = 200
 MAX_OPERATORS = 10_000
@@ -99,7 +313,7 @@ class _Parser:
             self._flush()
         else:
             for word in (token, self.previous):
-                hint = hints.OPERATOR_WORDS.get(word.text.lower())
+                hint = OPERATOR_WORDS.get(word.text.lower())
                 if hint and (word is token or word.text.lower() == "not"):
                     _refuse(word, f"'{word.text}' is not an operator. {hint}")
             _refuse(
@@ -120,7 +334,7 @@ class _Parser:
 
     def _call(self, name: Token) -> None:
         if name.text not in _FUNCTIONS:
-            hint = hints.FUNCTIONS.get(name.text.lower(), "Compute the value in the dataset.")
+            hint = FUNCTIONS.get(name.text.lower(), "Compute the value in the dataset.")
             _refuse(
                 name,
                 f"this function is not allowed; rules have is.na(), as.Date(), abs() and c(). "

@@ -14,11 +14,11 @@ from hvti_assets.errors import HvtiError, count, nearest
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.review.keys import key_problem
-from hvti_assets.rules.filtering import ExclusionError, Exclusions
+from hvti_assets.rules.rule import ExclusionError, Exclusions
 from hvti_assets.sets.declaration import AnalysisSet, Declaration
-from hvti_assets.sources.parquet.factors import is_factor, with_levels
 from hvti_assets.sources.parquet.reader import read_batches
 from hvti_assets.sources.parquet.writer import CheckedWriter
+from hvti_assets.sources.plain_types import is_factor, with_levels
 from hvti_assets.sources.table import Column
 
 _OUTCOMES = ("n_events", "n_censored", "n_other_events", "n_event_missing")

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hvti_assets.sources.options import ReadOptions
-    from hvti_assets.sources.table import SourceTable
+    from hvti_assets.sources.table import ReadOptions, SourceTable
 
 SAS_SUFFIXES = (".sas7bdat", ".xpt")
 
@@ -19,7 +18,7 @@ _READERS = {
     **dict.fromkeys(SAS_SUFFIXES, ("sas.table", "SasTable")),
     **dict.fromkeys(_DELIMITED, ("tabular.delimited", "DelimitedTable")),
     ".xlsx": ("tabular.workbook", "WorkbookTable"),
-    ".parquet": ("parquet.source", "ParquetTable"),
+    ".parquet": ("parquet.reader", "ParquetTable"),
     ".rds": ("tabular.rds", "RdsTable"),
     **dict.fromkeys(_STATISTICAL, ("tabular.statistical", "StatisticalTable")),
 }

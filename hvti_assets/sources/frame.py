@@ -1,4 +1,4 @@
-"""A pandas frame or an Arrow table, as a source like any file."""
+"""A pandas frame or an Arrow table as a source, and a table as a frame, with no value rounded."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -15,8 +15,14 @@ import pyarrow.compute as pc
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.names import ColumnNames
-from hvti_assets.sources.parquet.factors import factor_type, is_factor
-from hvti_assets.sources.plain_types import Inexact, cast_exactly, plain_type, require_real_dates
+from hvti_assets.sources.plain_types import (
+    Inexact,
+    cast_exactly,
+    factor_type,
+    is_factor,
+    plain_type,
+    require_real_dates,
+)
 from hvti_assets.sources.table import (
     CHUNK_BYTES,
     Chunk,
@@ -25,6 +31,8 @@ from hvti_assets.sources.table import (
     number_code,
     refusal,
 )
+
+# A pandas frame or an Arrow table, as a source like any file.
 
 # In this order, since a bool is also a number and a datetime is also a date.
 _CELL_KINDS = (str, (bool, np.bool_), timedelta, Real, Decimal, datetime, date, time)
@@ -213,3 +221,25 @@ def _holds_whole_days(values: pa.ChunkedArray) -> bool:
     return bool(
         pc.all(pc.equal(values, pc.floor_temporal(values, unit="day")), min_count=0).as_py()
     )
+
+
+# An Arrow table as a pandas frame, with no value rounded on the way.
+
+# Without these, one missing value would turn whole numbers into rounded floats.
+_NULLABLE = {
+    pa.bool_(): pd.BooleanDtype(),
+    **{
+        pa.from_numpy_dtype(np.dtype(f"{kind.lower()}{bits}")): pd.api.types.pandas_dtype(
+            f"{kind}{bits}"
+        )
+        for kind in ("Int", "UInt")
+        for bits in (8, 16, 32, 64)
+    },
+}
+
+
+def to_pandas(table: pa.Table) -> pd.DataFrame:
+    frame: pd.DataFrame = table.to_pandas(
+        date_as_object=False, ignore_metadata=True, types_mapper=_NULLABLE.get
+    )
+    return frame

@@ -1,16 +1,207 @@
-"""What every reader hands to the conversion: columns, then chunks of rows."""
+"""What every reader is given and hands back: settings, then columns and chunks of rows."""
 
 import json
+import math
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.value_labels import LabelRules
+from hvti_assets.files.fingerprint import OnHashed
+from hvti_assets.names import ColumnNames
+from hvti_assets.progress import Progress, quiet
+
+# Make Arrow's arrays without `pa.array`, which imports pandas.
+#
+# That takes longer than the whole conversion or review of a small table.
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    data = pa.py_buffer(np.ascontiguousarray(values))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+
+def binary_array(values: Sequence[bytes]) -> pa.BinaryArray:
+    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int32, len(values) + 1)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
+
+
+def text_array(values: Sequence[str]) -> pa.StringArray:
+    return binary_array([value.encode() for value in values]).view(pa.string())
+
+
+# The settings that decide how a source file is read.
+
+ColumnType = Literal["text", "number", "date", "datetime", "time", "logical"]
+DateOrder = Literal["dmy", "mdy"]
+RowLayout = Literal["padded", "unpadded"]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """A dataset's settings. None leaves the matter to what the file itself says."""
+
+    encoding: str | None = None
+    """A Python codec name."""
+    catalog: Path | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    header_row: int | None = None
+    """The line or sheet row, from 1, that holds the column names."""
+    sheet: str | None = None
+    date_order: DateOrder | None = None
+    types: Mapping[str, ColumnType] = field(default_factory=dict)
+    """Declared types by column name, in any case."""
+    row_layout: RowLayout | None = None
+    """Whether 4 bytes of padding precede the rows of a .sas7bdat file that does not show it."""
+    own_settings: frozenset[str] = frozenset()
+    """The names of the settings that the user gave for this dataset, not for the whole study."""
+    earlier: Path | None = None
+    """The parquet of the dataset's current version, whose column names are known to be names."""
+    chunk_rows: int | None = None
+    progress: Progress = quiet
+    """Shows each pass that a conversion makes over the file."""
+    on_hashed: OnHashed | None = None
+    """Is told the checksum of each whole pass over a file of one of the `STREAMED_SUFFIXES`."""
+    reference: bool = False
+    """Read SAS files with pyreadstat alone, never by the fast path."""
+    settings_at: str = "pipeline.datasets.<name> in _study.yml"
+    """Where the user writes these settings, for messages."""
+
+    def setting(self, example: str) -> str:
+        """Word the advice to add a setting, such as "encoding: cp1252"."""
+        return f"set `{example}` under {self.settings_at}"
+
+
+# Value labels that cover more than one code, and the label that a value gets.
+
+Value = float | str
+
+DEFAULT_FUZZ = 1e-12
+"""How far a number may lie from a code or a range and still match it, in SAS."""
+
+
+class Range(NamedTuple):
+    key: str
+    """The key of its label in `Column.value_labels`, such as "0 -< 60"."""
+    start: Value | None
+    """None for LOW."""
+    end: Value | None
+    """None for HIGH."""
+    start_excluded: bool = False
+    end_excluded: bool = False
+
+
+@dataclass(frozen=True)
+class LabelRules:
+    """Which keys of a column's value labels are not plain codes, and how they match."""
+
+    ranges: tuple[Range, ...] = ()
+    other: str | None = None
+    """The key of the label for every value that matches nothing else."""
+    fuzz: float = DEFAULT_FUZZ
+    encoding: str = "utf-8"
+    """Text lies in a range by the order of its bytes in this encoding."""
+
+    def to_json(self) -> str:
+        """Return nothing for plain codes, which need no rules."""
+        return "" if self == LabelRules() else json.dumps(asdict(self), ensure_ascii=False)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "LabelRules":
+        facts = json.loads(text or b"{}")
+        ranges = tuple(Range(*item) for item in facts.pop("ranges", ()))
+        return cls(ranges, **facts)
+
+
+class _Cut(NamedTuple):
+    """A place among the values: just below one (side -1), on it (0), or just above it (1)."""
+
+    value: float | bytes
+    side: int
+
+
+class _Span(NamedTuple):
+    first: _Cut
+    last: _Cut
+    label: str
+
+
+class Labeller:
+    """Finds labels as SAS does: an exact match, else one within the fuzz, else OTHER."""
+
+    def __init__(self, labels: Mapping[str, str], rules: LabelRules, is_text: bool) -> None:
+        self._rules, self._is_text = rules, is_text
+        not_codes = {rules.other, *(item.key for item in rules.ranges)}
+        self._codes = {key: label for key, label in labels.items() if key not in not_codes}
+        self._other = None if rules.other is None else labels[rules.other]
+        ranges = list(rules.ranges)
+        ends = [str(end) for item in ranges for end in (item.start, item.end)]
+        self._width = max((len(end.encode()) for end in ends), default=0)
+        if ranges or not is_text:
+            for key in self._codes:
+                with suppress(ValueError):  # A missing code, such as .A, lies in no range.
+                    code = key if is_text else float(key)
+                    ranges.append(Range(key, code, code))
+        self._spans = sorted(self._span(item, labels[item.key]) for item in ranges)
+        self._firsts = [span.first for span in self._spans]
+
+    def has_overlap(self) -> bool:
+        return any(earlier.last >= later.first for earlier, later in pairwise(self._spans))
+
+    def of_missing(self, code: str) -> str | None:
+        """Return the label of a missing code, such as "." or ".A"."""
+        return self._codes.get(code, self._other)
+
+    def of_value(self, value: Value, code: str) -> str | None:
+        """Return the label of a value, which is spelled `code`."""
+        if code in self._codes:
+            return self._codes[code]
+        if isinstance(value, float) and math.isnan(value):  # NaN lies in no range.
+            return self._other
+        place = self._cut(value, 0)
+        index = bisect_right(self._firsts, place)
+        below = self._spans[index - 1] if index else None
+        above = self._spans[index] if index < len(self._spans) else None
+        if below and place <= below.last:
+            return below.label
+        if below and self._within_fuzz(place, below.last):
+            return below.label
+        if above and self._within_fuzz(place, above.first):
+            return above.label
+        return self._other
+
+    def _within_fuzz(self, place: _Cut, end: _Cut) -> bool:
+        if isinstance(place.value, bytes) or isinstance(end.value, bytes) or end.side:
+            return False
+        return end.value - self._rules.fuzz <= place.value <= end.value + self._rules.fuzz
+
+    def _span(self, item: Range, label: str) -> _Span:
+        first = _Cut(b"" if self._is_text else -math.inf, 0)
+        last = _Cut(b"\xff" * (self._width + 1) if self._is_text else math.inf, 0)
+        if item.start is not None:
+            first = self._cut(item.start, 1 if item.start_excluded else 0)
+        if item.end is not None:
+            last = self._cut(item.end, -1 if item.end_excluded else 0)
+        return _Span(first, last, label)
+
+    def _cut(self, value: Value, side: int) -> _Cut:
+        if isinstance(value, str):  # SAS compares text as if padded with spaces.
+            return _Cut(value.encode(self._rules.encoding, "replace").ljust(self._width), side)
+        return _Cut(value, side)
+
+
+# What every reader hands to the conversion: columns, then chunks of rows.
 
 CHUNK_BYTES = 64 << 20
 """The decoded size that a chunk aims at, unless `chunk_rows` is given."""
@@ -146,3 +337,17 @@ _TYPE_NAMES = (
 def type_name(kind: pa.DataType) -> str:
     """Name a type as users think of it, whatever its width or unit."""
     return next((name for matches, name in _TYPE_NAMES if matches(kind)), str(kind))
+
+
+# Match a dataset's `types` setting to the columns of its file.
+
+
+def declared_types(path: Path, options: ReadOptions, names: Sequence[str]) -> dict[int, ColumnType]:
+    """Return each declared type by its column's place, refusing a name that is no column."""
+    columns = ColumnNames(filter(None, names))
+    if (absent := columns.first_absent(options.types)) is not None:
+        cause = f"has no column '{absent}', which `types` names"
+        error = refusal(path, cause, f"correct `types` under {options.settings_at}")
+        raise HvtiError(f"{error}{columns.suggestion(absent)}")
+    places = {name: place for place, name in enumerate(names)}
+    return {places[columns[name]]: kind for name, kind in options.types.items()}

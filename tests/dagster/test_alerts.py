@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import dagster as dg
 import pytest
 
-from hvti_assets.orchestration import alerts
+from hvti_assets.orchestration import attention
 from tests.support.server import free_port
 from tests.support.studies import configure, flip_byte, rebuild
 
@@ -115,7 +115,7 @@ def test_a_dead_address_holds_up_nothing_and_is_tried_again(start, web, monkeypa
     monkeypatch.setenv("HVTI_NOTIFY", web.url)
     assert "Address 1 of HVTI_NOTIFY failed" in dagster.tick().skip_message
     web.status = 200
-    monkeypatch.setattr(alerts, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(attention, "RETRY_SECONDS", 0)
     for _ in range(2):
         dagster.tick()
         wait_for_senders()

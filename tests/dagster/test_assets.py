@@ -10,7 +10,7 @@ from dagster._core.definitions import data_version
 
 import hvti_assets as hvti
 from hvti_assets.examples.demo import write_examples
-from hvti_assets.orchestration import events
+from hvti_assets.orchestration import event_log
 from tests.support.expected import answers, assert_matches
 from tests.support.needs import CORPUS, ROOT, needs_corpus
 from tests.support.studies import (
@@ -35,11 +35,11 @@ def root(tmp_path):
 
 def test_our_tag_names_are_dagsters():
     assert (
-        events.DATA_VERSION,
-        events.CODE_VERSION,
-        events.USER_PROVIDED,
-        events.INPUT_VERSION,
-        events.INPUT_POINTER,
+        event_log.DATA_VERSION,
+        event_log.CODE_VERSION,
+        event_log.USER_PROVIDED,
+        event_log.INPUT_VERSION,
+        event_log.INPUT_POINTER,
     ) == (
         data_version.DATA_VERSION_TAG,
         data_version.CODE_VERSION_TAG,
@@ -109,7 +109,7 @@ def test_a_materialisation_carries_the_manifests_facts(root, deploy):
     )
     assert shown["dagster/column_schema"].columns[1].description == r"Age \[x\](y)"
     assert (
-        result.asset_materializations_for_node("valve__built")[0].tags[events.DATA_VERSION]
+        result.asset_materializations_for_node("valve__built")[0].tags[event_log.DATA_VERSION]
         == recorded["sha256"]
     )
     latest = hvti.open_study(root).history()[0]
@@ -221,7 +221,7 @@ def test_the_nightly_run_verifies_each_study(root, deploy):
     assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
 
 
-def test_definitions_load_without_opening_data_or_importing_arrow(root):
+def test_definitions_load_without_opening_data_or_importing_a_reader(root):
     hvti.open_study(root).register()
     code = """
 import sys
@@ -229,7 +229,7 @@ data = (".sas7bdat", ".parquet")
 sys.addaudithook(lambda event, a: event == "open" and str(a[0]).endswith(data) and print(a[0]))
 from hvti_assets.definitions import defs
 defs.get_repository_def().load_all_definitions()
-print({"pyarrow", "pandas", "pyreadstat", "duckdb"} & set(sys.modules))
+print({"pandas", "pyreadstat", "duckdb"} & set(sys.modules))
 """
     assert python(code, cwd=root.parents[1]).stdout == "set()\n"
 

@@ -9,7 +9,7 @@ import pyreadstat
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.cli.serve import ATTENTION_PAGE
+from hvti_assets.cli.start import ATTENTION_PAGE
 from hvti_assets.examples.demo import rebuild_example, write_examples
 from tests.support.needs import program
 from tests.support.server import eventually, serving

@@ -9,7 +9,7 @@ import pyreadstat
 
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
-from hvti_assets.registering import file_arrival
+from hvti_assets.registering import file_arrivals
 from tests.labels.catalogs import value_format, write_catalog
 from tests.support.studies import configure, make_study, patients, rebuild, write_sas
 
@@ -30,7 +30,7 @@ def test_only_its_review_id_accepts_a_held_file_and_it_is_converted_once(start, 
     (request,) = dagster.tick().run_requests
     held = dagster.check(BUILT, WAITING)
     assert f'accept: "{hvti.open_study(root).review().id}"' in held.description
-    monkeypatch.setattr(file_arrival, "convert", None)
+    monkeypatch.setattr(file_arrivals, "convert", None)
 
     assert not dagster.materialize().success
     dagster.launch(request)  # Re-execute keeps a run's tags.

@@ -4,8 +4,8 @@ import time
 from types import SimpleNamespace
 
 import hvti_assets as hvti
-from hvti_assets.orchestration import mirror_item
-from hvti_assets.sharing import lag, push
+from hvti_assets.mirror import index, push
+from hvti_assets.orchestration import items
 from tests.support.studies import rebuild
 
 MIRROR = "valve/copies/mirror"
@@ -21,7 +21,7 @@ def test_each_change_is_pushed_and_a_mirror_that_fails_shows(start, tmp_path, mo
     study.register()
     study.cut()
     with monkeypatch.context() as patch:  # A tick must not reach for the mirror.
-        patch.setattr(lag, "open_store", None)
+        patch.setattr(index, "open_store", None)
         patch.setattr(push, "open_store", None)
         assert dagster.evaluate().run_requests
     assert not dagster.check(MIRROR, "up_to_date").passed and "mirror" in dagster.attention()
@@ -32,7 +32,7 @@ def test_each_change_is_pushed_and_a_mirror_that_fails_shows(start, tmp_path, mo
     study.load("built")
     study.provenance().save(root / "paper.provenance.json")
     assert not dagster.tick().run_requests
-    monkeypatch.setattr(mirror_item, "time", SimpleNamespace(time=lambda: time.time() + 3600))
+    monkeypatch.setattr(items, "time", SimpleNamespace(time=lambda: time.time() + 3600))
     dagster.settle()
     assert list(mirror.rglob("paper.provenance.json"))
 

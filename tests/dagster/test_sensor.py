@@ -11,8 +11,7 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
-from hvti_assets.orchestration.attempts import MAX_ATTEMPTS
-from hvti_assets.orchestration.orphans import fail_orphaned_runs
+from hvti_assets.orchestration.attempts import MAX_ATTEMPTS, fail_orphaned_runs
 from tests.support.converting import edit
 from tests.support.studies import configure, contents, make_study, patients, rebuild, write_sas
 

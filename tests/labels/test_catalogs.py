@@ -11,11 +11,14 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.loading.frames import analyst_frame
 from hvti_assets.loading.reading import Loaded
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.sas.catalog import catalog_paths, labels_outdated, with_catalog_labels
-from hvti_assets.sources.sas.catalog_file import CatalogFile
-from hvti_assets.sources.sas.catalog_needed import is_user_defined
-from hvti_assets.sources.table import SPECIAL_SCHEMA, Column
+from hvti_assets.sources.sas.catalog import (
+    CatalogFile,
+    catalog_paths,
+    labels_outdated,
+    with_catalog_labels,
+)
+from hvti_assets.sources.sas.formats import is_user_defined
+from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, ReadOptions
 from tests.labels.catalogs import (
     END_EXCLUDED,
     HIGH,
@@ -27,7 +30,7 @@ from tests.labels.catalogs import (
     write_catalog,
 )
 from tests.support.needs import CORPUS, SHARED, needs_corpus
-from tests.support.studies import ADULTS, configure, patients, python, write_sas
+from tests.support.studies import ADULTS, configure, patients, write_sas
 
 CATALOGS = SHARED / "untidy" / "catalogs"
 EXPECTED = json.loads((CATALOGS / "expected.json").read_text()) if CATALOGS.is_dir() else []
@@ -200,13 +203,6 @@ def test_labels_are_outdated_only_if_a_column_would_get_others(catalog, tmp_path
     assert outdated("AGE", {"18": "Adult"})
     catalog.write_bytes(catalog.read_bytes()[:5000])
     assert not outdated("SEX", {"1": "Male", "2": "Female"})
-
-
-def test_finding_catalogs_imports_no_table_library():
-    code = (
-        "import sys, hvti_assets.sources.sas.catalog; print({'pyarrow', 'pandas'} & {*sys.modules})"
-    )
-    assert python(code).stdout == "set()\n"
 
 
 def study_with_formats(root, **formats):

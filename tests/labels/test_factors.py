@@ -3,8 +3,8 @@ import pyarrow as pa
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sources.parquet.factors import factor_type
 from hvti_assets.sources.parquet.writer import CheckedWriter
+from hvti_assets.sources.plain_types import factor_type
 from hvti_assets.sources.table import Column
 from tests.support.r_study import version_keys, write_manifest
 from tests.support.studies import ADULTS, make_study, patients

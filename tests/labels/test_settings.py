@@ -3,7 +3,7 @@ import pytest
 from hvti_assets import HvtiError
 from hvti_assets.registry.config import Reading
 from hvti_assets.sources.formats import SUFFIXES, open_table
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.table import ReadOptions
 from tests.support.converting import converted
 from tests.support.studies import patients, write_sas
 

@@ -4,7 +4,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.loading.labels import with_study_labels
 from hvti_assets.registry.study_folder import read_study
-from hvti_assets.sources.parquet.factors import factor_type
+from hvti_assets.sources.plain_types import factor_type
 from hvti_assets.sources.table import Column
 from tests.support.studies import configure, make_study, patients, write_sas
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.files import hash_cache
+from hvti_assets.files import fingerprint
 from tests.support.studies import (
     configure,
     contents,
@@ -114,10 +114,10 @@ def test_loading_imports_no_dagster_and_writes_nothing(study):
 
 
 def test_a_load_remembers_the_working_files_hash_until_it_changes(study, monkeypatch):
-    hashed, sha256 = [], hash_cache.sha256
+    hashed, sha256 = [], fingerprint.sha256
     os.utime(study.root / "datasets/built.sas7bdat")
     sleep(0.1)  # A file that was only just written is never remembered.
-    monkeypatch.setattr(hash_cache, "sha256", lambda *call: hashed.append(call) or sha256(*call))
+    monkeypatch.setattr(fingerprint, "sha256", lambda *call: hashed.append(call) or sha256(*call))
     study.load()
     study.load()
     assert len(hashed) == 1

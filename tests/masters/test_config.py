@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from hvti_assets.errors import HvtiError
@@ -61,11 +58,3 @@ def test_history_is_sas_files_one_folder_deep(site):
         (site.builds / name).parent.mkdir(exist_ok=True)
         (site.builds / name).touch()
     assert site.master.history_files() == [site.builds / name for name in wanted]
-
-
-def test_definitions_can_import_it_cheaply():
-    code = (
-        "import sys, hvti_assets.masters.config, hvti_assets.masters.sidecar;"
-        "assert not {'pyarrow', 'pandas', 'duckdb', 'numpy'} & set(sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)

@@ -3,8 +3,8 @@ from itertools import product
 
 import pytest
 
-from hvti_assets.masters.lineage import sas_log, sas_program
-from hvti_assets.masters.lineage.sas_program import COMPUTED
+from hvti_assets.masters import sas_code
+from hvti_assets.masters.sas_code import COMPUTED
 from tests.masters.master_site import read_note
 
 START = "NOTE: There were 3 observations read from the data set"
@@ -36,7 +36,7 @@ TITLE = "2          The SAS System          10:15 Monday, January 5, 2026\n"
 )
 def test_log_notes(tmp_path, text, members):
     (tmp_path / "bd.log").write_text(text, "latin-1")
-    assert sas_log.read_log(tmp_path / "bd.log").members_read("Mst") == set(members.split())
+    assert sas_code.read_log(tmp_path / "bd.log").members_read("Mst") == set(members.split())
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -47,7 +47,7 @@ def test_log_notes(tmp_path, text, members):
 def test_log_encodings(tmp_path, encoding, mark, newline):
     text = f"{mark}{START}\n      MST.A.\nNOTE: 日本語\n{read_note('b')}"
     (tmp_path / "bd.log").write_text(text, encoding, newline=newline)
-    assert sas_log.read_log(tmp_path / "bd.log").members_read("mst") == {"a", "b"}
+    assert sas_code.read_log(tmp_path / "bd.log").members_read("mst") == {"a", "b"}
 
 
 def test_a_log_is_streamed(tmp_path):
@@ -55,7 +55,7 @@ def test_a_log_is_streamed(tmp_path):
     log.write_text("NOTE: x\n" + f"   {'y' * 200}\n" * 20_000 + "z" * 8_000_000 + "\n")
     tracemalloc.start()
     try:
-        assert sas_log.read_log(log).members_read("mst") == set()
+        assert sas_code.read_log(log).members_read("mst") == set()
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
@@ -102,4 +102,4 @@ def test_a_log_is_streamed(tmp_path):
 )
 def test_program_reads(tmp_path, code, members):
     (tmp_path / "bd.sas").write_text(code)
-    assert sas_program.read_program(tmp_path / "bd.sas", "mst").reads == members
+    assert sas_code.read_program(tmp_path / "bd.sas", "mst").reads == members

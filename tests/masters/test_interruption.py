@@ -11,10 +11,10 @@ import pytest
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.master import snapshot_master
-from hvti_assets.masters import verify
-from hvti_assets.masters.sidecar import current_snapshot, earlier_snapshots
+from hvti_assets.masters import snapshots
+from hvti_assets.masters.snapshots import current_snapshot, earlier_snapshots
 from hvti_assets.review import keys
-from hvti_assets.sources.sas import view
+from hvti_assets.sources.sas import readstat
 from tests.masters.master_site import Site, contents
 from tests.support.interrupt import interrupted_copies
 
@@ -44,7 +44,7 @@ def test_a_kill_at_any_step_loses_nothing(site):
         assert whole_snapshots(killed.out) in ([2], [2, 3])
         current = current_snapshot(killed.master)
         assert bool(current) == (killed.out / "built.parquet").exists()
-        assert "FAIL" not in [found.status for found in verify.verify_snapshots(killed.master)]
+        assert "FAIL" not in [found.status for found in snapshots.verify_snapshots(killed.master)]
         seen.add(current and current["n_rows"])
 
         assert killed.current()["n_rows"] == 3
@@ -62,7 +62,7 @@ def test_a_deleted_snapshot_fails(site, pattern):
         site.run()
     (path,) = site.out.glob(pattern)
     path.unlink()
-    failed = [found for found in verify.verify_snapshots(site.master) if found.status == "FAIL"]
+    failed = [found for found in snapshots.verify_snapshots(site.master) if found.status == "FAIL"]
     assert [found.file for found in failed] == [path.name]
 
 
@@ -100,8 +100,8 @@ def test_a_snapshot_replaced_during_a_check_is_not_called_damaged(site):
     site.build(special=True)
     site.current()
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(verify, "sha256", after_a_new_snapshot)
-        findings = verify.verify_snapshots(site.master)
+        monkeypatch.setattr(snapshots, "sha256", after_a_new_snapshot)
+        findings = snapshots.verify_snapshots(site.master)
     assert [finding["status"] for finding in findings] == ["OK"] * 3
 
 
@@ -116,7 +116,7 @@ def test_a_build_that_changes_while_it_is_read_is_refused(site):
     assert contents(site.out) == {}
 
 
-@pytest.mark.parametrize("callback", [(view._View, "readinto"), (keys, "read_windows")])
+@pytest.mark.parametrize("callback", [(readstat._View, "readinto"), (keys, "read_windows")])
 def test_ctrl_c_inside_pyreadstat_or_the_key_check_stops_the_whole_run(
     site, monkeypatch, request, callback
 ):

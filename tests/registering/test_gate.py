@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.registering import file_arrival
+from hvti_assets.registering import file_arrivals
 from tests.support.deliveries import deliver, dm, results, synced
 from tests.support.studies import (
     command,
@@ -95,7 +95,7 @@ def test_accepting_converts_nothing_again(study, monkeypatch):
         missing_user_values={"Age": ["A"]},
     )
     review = held(study)
-    monkeypatch.delattr(file_arrival, "convert")
+    monkeypatch.delattr(file_arrivals, "convert")
     study.register("built", accept=review.id)
     monkeypatch.undo()
     assert list(study.special_missing("built")["code"]) == [".A"]

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import hvti_assets as hvti
-from hvti_assets.sets.declaration_hash import declaration_sha256
+from hvti_assets.sets.declaration import declaration_sha256
 from tests.support.needs import run_r
 from tests.support.r_study import register_as_r, version_keys, write_as_r, write_manifest
 from tests.support.studies import (

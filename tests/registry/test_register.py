@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.registering.arrival import Request
+from hvti_assets.registering.arrivals import Request
 from tests.support.converting import edit
 from tests.support.studies import (
     configure,

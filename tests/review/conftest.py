@@ -1,12 +1,12 @@
 import pytest
 
-from hvti_assets.review.streaming import buckets, windows
+from hvti_assets.review import streaming
 
 
 @pytest.fixture(params=["in memory", "spilling"])
 def any_length(request, monkeypatch):
     """Run a test as it is, and again as if its tables were far too long for memory."""
     if request.param == "spilling":
-        monkeypatch.setattr(windows, "WINDOW_ROWS", 7)
-        monkeypatch.setattr(windows, "WINDOW_BYTES", 200)
-        monkeypatch.setattr(buckets, "HELD_BYTES", 300)
+        monkeypatch.setattr(streaming, "WINDOW_ROWS", 7)
+        monkeypatch.setattr(streaming, "WINDOW_BYTES", 200)
+        monkeypatch.setattr(streaming, "HELD_BYTES", 300)

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from hvti_assets.review.keys import count_key
-from hvti_assets.review.streaming import windows
-from hvti_assets.review.streaming.key_parts import key_table, part_of
+from hvti_assets.review import streaming
+from hvti_assets.review.keys import count_key, key_table, part_of
 from tests.review.tables import opened, reviewed
 from tests.support.studies import python
 
@@ -135,13 +134,13 @@ def test_an_equal_column_with_its_rows_renamed_has_changed():
 
 
 def test_a_column_stored_as_the_same_bytes_is_not_decoded(monkeypatch):
-    decoded, read_batches = set(), windows.read_batches
+    decoded, read_batches = set(), streaming.read_batches
 
     def noting(file, columns):
         decoded.update(columns)
         return read_batches(file, columns)
 
-    monkeypatch.setattr(windows, "read_batches", noting)
+    monkeypatch.setattr(streaming, "read_batches", noting)
     table = {"id": [1, 2], "same": [1.5, None], "x": [1, 2]}
     assert reviewed(table, table | {"x": [1, 3]}).cells_changed == {"x": 1}
     assert decoded == {"id", "x"}

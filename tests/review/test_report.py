@@ -9,8 +9,7 @@ import pyarrow as pa
 import pytest
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.review.compare import compare
-from hvti_assets.review.equality import tables_equal
+from hvti_assets.review.compare import compare, tables_equal
 from hvti_assets.review.report import CheckResult, Review, describe_counts
 from tests.review.tables import opened, reviewed
 

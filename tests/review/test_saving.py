@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.review import output_formats
+from hvti_assets.review import saving
 from tests.review.tables import opened, reviewed
 
 READERS = {
@@ -64,7 +64,7 @@ def test_no_other_file_is_replaced(tmp_path, suffix):
 def test_a_failure_leaves_the_earlier_file(tmp_path, monkeypatch):
     path = a_review().save(tmp_path / "changes.xlsx")
     before = path.read_bytes()
-    monkeypatch.setattr(output_formats, "_SHEET_ROWS", 3)
+    monkeypatch.setattr(saving, "_SHEET_ROWS", 3)
     with pytest.raises(HvtiError, match="at most 3 rows"):
         a_review().save(path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == before

@@ -7,11 +7,10 @@ import pyreadstat
 import pytest
 
 from hvti_assets import HvtiError
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.sas.data_set import DataSetFile
+from hvti_assets.sources.sas.data_set import DataSetFile, follow
 from hvti_assets.sources.sas.header import read_header
-from hvti_assets.sources.sas.moved_rows import follow
 from hvti_assets.sources.sas.page_run import one_page
+from hvti_assets.sources.table import ReadOptions
 from tests.support.converting import converted, edit
 from tests.support.studies import incompressible, patients, write_sas
 
@@ -78,7 +77,7 @@ def test_a_row_in_the_middle_that_pyreadstat_reads_otherwise_sends_the_file_to_i
             yield holder, pointers, there, positions
 
     with_moved_rows(path := tmp_path / "t.sas7bdat", row_compress=True)
-    monkeypatch.setattr("hvti_assets.sources.sas.rows.follow", misplaced)
+    monkeypatch.setattr("hvti_assets.sources.sas.data_set.follow", misplaced)
     result = converted(path)
     assert result.reader.startswith("pyreadstat")
     assert result.table.to_pydict() == pyreadstat.read_sas7bdat(path)[0].to_dict("list")

@@ -9,11 +9,11 @@ import pytest
 
 from hvti_assets import HvtiError
 from hvti_assets.files import fingerprint
-from hvti_assets.sources import watch
+from hvti_assets.sources import convert as watch
 from hvti_assets.sources.convert import convert
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.sas import page_run, transport
 from hvti_assets.sources.sas.header import read_header
+from hvti_assets.sources.table import ReadOptions
 from tests.masters.master_site import Site
 from tests.sas.test_moved_rows import with_moved_rows
 from tests.support.converting import converted, edit

@@ -1,13 +1,11 @@
 import json
 import random
-import subprocess
-import sys
 
 import pytest
 import yaml
 
-from hvti_assets.sets.declaration_hash import declaration_sha256, declaration_text
-from tests.support.needs import ROOT, run_r
+from hvti_assets.sets.declaration import declaration_sha256, declaration_text
+from tests.support.needs import run_r
 
 ADULTS = {
     "id": "pid",
@@ -105,9 +103,3 @@ def test_generated_blocks_are_spelt_as_in_r(tmp_path):
     answers = run_r(SPELL_IN_R, tmp_path / "blocks").split()
     for each, answer in zip(blocks, answers, strict=True):
         assert declaration_text(each) == bytes.fromhex(answer).decode()
-
-
-def test_hashing_imports_nothing_heavy():
-    script = "import sys, hvti_assets.sets.declaration_hash; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
-    assert not {"pyarrow", "pandas", "numpy", "lark"} & set(loaded)

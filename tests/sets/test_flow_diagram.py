@@ -1,6 +1,6 @@
 from xml.etree import ElementTree
 
-from hvti_assets.sets.flow_diagram import flow_svg
+from hvti_assets.sets.attrition import flow_svg
 
 SVG = "{http://www.w3.org/2000/svg}"
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 import hvti_assets as hvti
-from hvti_assets.sets.declaration_hash import declaration_sha256
+from hvti_assets.sets.declaration import declaration_sha256
 from tests.support.r_study import version_keys, write_manifest
 from tests.support.studies import (
     ADULTS,

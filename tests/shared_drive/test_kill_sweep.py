@@ -13,7 +13,7 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.files.access import Access
-from hvti_assets.registry.commit.transaction import clear_leftovers
+from hvti_assets.registry.transaction import clear_leftovers
 from tests.support import r_study
 from tests.support.accounts import ALICE, BOB, IS_ROOT, give_to_team, in_child, needs_accounts
 from tests.support.interrupt import copy_with_owners, interrupted_copies

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.files.scratch import private_folder
+from hvti_assets.files.staging import private_folder
 from hvti_assets.registering import gate
 from tests.support.accounts import Killed, in_child
 from tests.support.studies import command, make_study, rebuild

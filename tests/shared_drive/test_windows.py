@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.files import disk, hash_cache
+from hvti_assets.files import disk, fingerprint
 from hvti_assets.files.fingerprint import Stamp
 from tests.masters.master_site import Site
 from tests.support.studies import (
@@ -37,7 +37,7 @@ def test_an_altered_version_never_loads_where_the_change_time_is_that_of_creatio
     path = tmp_path / "datasets/built_20261013.parquet"
     if shown_by == "the platform":
         os.utime(path, ns=(LONG_AGO, LONG_AGO))
-        monkeypatch.setattr(hash_cache, "sys", type("Windows", (), {"platform": "win32"}))
+        monkeypatch.setattr(fingerprint, "sys", type("Windows", (), {"platform": "win32"}))
 
     def created_long_ago(status):
         return Stamp(status.st_size, status.st_mtime_ns, LONG_AGO, status.st_ino)

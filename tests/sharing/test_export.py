@@ -11,7 +11,7 @@ import pyreadstat
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sharing.export import exporting
+from hvti_assets.export import export
 from tests.support.accounts import Killed, in_child
 from tests.support.needs import CORPUS, needs_corpus, run_r
 from tests.support.studies import (
@@ -113,7 +113,7 @@ def test_it_is_a_final_read_and_writes_all_or_nothing(study, out, fault, exists,
         options, error = {"names": ["built", "adluts"]}, hvti.HvtiError
     else:
         withdraw = lambda *_: study.withdraw("built", SECOND, message="Wrong")  # noqa: E731
-        monkeypatch.setattr(exporting, "_describe", withdraw)
+        monkeypatch.setattr(export, "_describe", withdraw)
     with pytest.raises(error):
         study.export(out, **options)
     assert sorted(path.name for path in out.parent.iterdir()) == (
@@ -188,6 +188,6 @@ def test_a_signal_leaves_no_table_beside_the_folder(study, tmp_path, monkeypatch
         assert list(home.rglob("*.xpt"))
         os.kill(os.getpid(), signal.SIGTERM)
 
-    monkeypatch.setattr(exporting, "_describe", send)
+    monkeypatch.setattr(export, "_describe", send)
     assert in_child(lambda: study.export(home / "out", "adults")) == Killed(signal.SIGTERM)
     assert list(home.iterdir()) == []

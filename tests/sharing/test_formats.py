@@ -12,7 +12,7 @@ import pyreadstat
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sharing.export import delimited, transport, workbook
+from hvti_assets.export import delimited, xlsx, xpt
 from hvti_assets.sources.table import Column
 from tests.support.needs import run_r
 from tests.support.studies import configure, make_study, patients, write_sas
@@ -210,7 +210,7 @@ def test_haven_reads_version_8(export, format):
 
 
 def test_special_missing_codes_are_kept_in_every_format(tmp_path, monkeypatch):
-    monkeypatch.setattr(transport, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(xpt, "_BLOCK_BYTES", 64)
     root = make_study(tmp_path / "study")
     frame = patients(LVEF=np.array(["N", 55.0, np.nan, "A"] * 5, object))
     write_sas(root / "datasets/built.sas7bdat", frame, missing_user_values={"LVEF": ["N", "A"]})
@@ -231,16 +231,14 @@ def test_special_missing_codes_are_kept_in_every_format(tmp_path, monkeypatch):
 
 def test_a_file_that_differs_from_its_table_is_refused(export, tmp_path, monkeypatch):
     export({"a": [1.0, 2.0], "b": ["x", "y"]}, "parquet")
-    ibm_bytes, rows_xml, read_back = transport.ibm_bytes, workbook._rows_xml, delimited._read_back
+    ibm_bytes, rows_xml, read_back = xpt.ibm_bytes, xlsx._rows_xml, delimited._read_back
 
     def alter_then_read(path, *arguments):
         path.write_text(path.read_text().replace("2", "3"))
         return read_back(path, *arguments)
 
-    monkeypatch.setattr(transport, "ibm_bytes", lambda *given: ibm_bytes(*given)[::-1])
-    monkeypatch.setattr(
-        workbook, "_rows_xml", lambda *given: rows_xml(*given).replace(b">y", b">z")
-    )
+    monkeypatch.setattr(xpt, "ibm_bytes", lambda *given: ibm_bytes(*given)[::-1])
+    monkeypatch.setattr(xlsx, "_rows_xml", lambda *given: rows_xml(*given).replace(b">y", b">z"))
     monkeypatch.setattr(delimited, "_read_back", alter_then_read)
     for format in ("xpt", "xlsx", "csv"):
         with pytest.raises(hvti.HvtiError, match=f"t.{format} did not read back"):

@@ -4,9 +4,8 @@ import stat
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sharing import store
-from hvti_assets.sharing.contents import state_digest
-from hvti_assets.sharing.lag import mirror_lag
+from hvti_assets.mirror import store
+from hvti_assets.mirror.index import mirror_lag, state_digest
 from tests.support.studies import (
     command,
     command_json,

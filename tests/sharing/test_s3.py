@@ -5,9 +5,9 @@ import signal
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sharing import push, store
-from hvti_assets.sharing.clouds import Patience
-from hvti_assets.sharing.lag import mirror_lag
+from hvti_assets.mirror import push, store
+from hvti_assets.mirror.index import mirror_lag
+from hvti_assets.mirror.store import Patience
 from tests.support.studies import command, configure, rebuild
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")]

@@ -10,8 +10,7 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.sources.frame import FrameTable
-from hvti_assets.sources.table import Column
-from hvti_assets.sources.value_labels import LabelRules, Range
+from hvti_assets.sources.table import Column, LabelRules, Range
 from tests.sql.querying import converted
 
 

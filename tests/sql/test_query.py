@@ -4,9 +4,8 @@ import sys
 import duckdb
 import pytest
 
-from hvti_assets.sources.sql.errors import QueryError
 from hvti_assets.sources.sql.lineage import column_lineage, origins
-from hvti_assets.sources.sql.query import table_names
+from hvti_assets.sources.sql.query import QueryError, table_names
 
 
 @pytest.mark.parametrize(

@@ -12,11 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from hvti_assets.sources.convert import convert, open_converted
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.sql.engine import connect_sealed
-from hvti_assets.sources.sql.errors import QueryError
+from hvti_assets.sources.sql.query import QueryError
 from hvti_assets.sources.sql.table import QueryTable
-from hvti_assets.sources.table import Column
+from hvti_assets.sources.table import Column, ReadOptions
 from tests.sql.querying import converted, opened, query
 from tests.support.needs import CORPUS, needs_corpus
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hvti_assets.sources.convert import convert
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.table import ReadOptions
 
 
 class Result(NamedTuple):

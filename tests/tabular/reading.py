@@ -4,9 +4,8 @@ import pyarrow as pa
 import pytest
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.parquet.source import ParquetTable
-from hvti_assets.sources.table import StartOver
+from hvti_assets.sources.parquet.reader import ParquetTable
+from hvti_assets.sources.table import ReadOptions, StartOver
 from hvti_assets.sources.tabular.delimited import DelimitedTable
 from hvti_assets.sources.tabular.statistical import StatisticalTable
 from hvti_assets.sources.tabular.workbook import WorkbookTable

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hvti_assets.sources.tabular import grid, spellings_seen
+from hvti_assets.sources.tabular import grid, survey
 from tests.tabular.reading import Read, refused
 
 
@@ -162,7 +162,7 @@ def test_codes_keep_the_type_of_their_current_version(csv, current):
 def test_codes_that_would_merge_are_found_at_any_distance(csv, monkeypatch):
     monkeypatch.setattr(grid, "BLOCK_CELLS", 100)
     monkeypatch.setattr(grid, "KEPT_BYTES", 0)
-    monkeypatch.setattr(spellings_seen, "MAX_IN_COLUMN", 10)
+    monkeypatch.setattr(survey, "MAX_IN_COLUMN", 10)
     cells = [*map(str, range(900)), "450.0"]
     assert Read(csv(codes("dx", cells))).values["dx"] == cells
 

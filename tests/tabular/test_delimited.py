@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hvti_assets.sources.tabular import delimited, grid
-from hvti_assets.sources.tabular.splitting import split
+from hvti_assets.sources.tabular.delimited import split
 from tests.support.needs import CORPUS, needs_corpus
 from tests.tabular.reading import Read, refused
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from hvti_assets.sources.tabular import sav_parts
+from hvti_assets.sources.tabular import statistical
 from tests.support.needs import run_r
 from tests.tabular.reading import Read, refused
 
@@ -157,7 +157,7 @@ COMPRESSIONS = [{}, {"row_compress": True}, {"compress": True}]
 @pytest.mark.parametrize("how", COMPRESSIONS)
 @pytest.mark.parametrize("counted", [True, False])
 def test_an_spss_file_is_read_in_parts(write, monkeypatch, how, counted):
-    monkeypatch.setattr(sav_parts, "_BLOCK_BYTES", 100)  # Blocks end inside words and groups.
+    monkeypatch.setattr(statistical, "_BLOCK_BYTES", 100)  # Blocks end inside words and groups.
     rng = random.Random(1)
     values = {
         "n": rng.choices([None, 0, 1, -99, -100, 151, 152, 0.1, 1e300], k=500),

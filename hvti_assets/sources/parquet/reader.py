@@ -1,14 +1,20 @@
-"""A parquet file that is open to be read, with its columns and its special missing codes."""
+"""Read a parquet file: a registered one, or one that arrives as a source."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hvti_assets.sources.table import CHUNK_BYTES, Column
+from hvti_assets.sources.parquet.r_columns import with_r_labels
+from hvti_assets.sources.plain_types import Recoder, factor_type, is_factor, with_levels
+from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, ReadOptions, SourceTable, refusal
+
+# A parquet file that is open to be read, with its columns and its special missing codes.
 
 
 @dataclass(frozen=True)
@@ -53,3 +59,72 @@ def read_batches(
         for batch in file.iter_batches(rows, [index], columns):
             # A name with a dot also selects the columns that it is a prefix of.
             yield batch if columns is None else batch.select(list(columns))
+
+
+# Parquet files, whose types are kept as they are.
+
+_MAX_CHUNK_ROWS = 1 << 17
+
+
+class ParquetTable(SourceTable):
+    reader = f"pyarrow {pa.__version__}"
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        super().__init__(path)
+        with self._open() as file:
+            self.n_rows = file.metadata.num_rows
+            columns = [self._column(field) for field in file.schema_arrow]
+            self.columns = with_levels(file, with_r_labels(file.schema_arrow, columns))
+            groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
+            stored = max((g.total_byte_size // max(g.num_rows, 1) for g in groups), default=0)
+        row_bytes = max(stored, 16 * len(self.columns), 1)
+        self._chunk_rows = options.chunk_rows or min(CHUNK_BYTES // row_bytes + 1, _MAX_CHUNK_ROWS)
+
+    @contextmanager
+    def _open(self) -> Iterator[pq.ParquetFile]:
+        with as_arrow_file(self.path.open("rb")) as source:
+            try:
+                # Pre-buffering would hold the whole file in memory.
+                yield pq.ParquetFile(
+                    source, page_checksum_verification=True, buffer_size=1 << 16, pre_buffer=False
+                )
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                if getattr(error, "errno", None):
+                    raise
+                cause = "is damaged, incomplete, encrypted or not a parquet file"
+                raise refusal(self.path, cause, "copy or export it again") from None
+
+    def _column(self, field: pa.Field) -> Column:
+        kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+        if pa.types.is_nested(getattr(kind, "storage_type", kind)):
+            cause = f"has lists, structs or maps in column '{field.name}'"
+            raise refusal(self.path, cause, "export it again with one plain value in each cell")
+        if is_factor(field.type):
+            kind = factor_type(field.type.ordered)
+        with suppress(ValueError, AttributeError, TypeError):
+            column = Column.from_field(field)
+            labels = {code: str(label) for code, label in column.value_labels.items()}
+            # Other tools carry a field's metadata over while they change its levels.
+            levels = None if self.n_rows else column.levels
+            return replace(column, type=kind, value_labels=labels, levels=levels)
+        self.notes.append(
+            f"The value labels of '{field.name}' are in an unknown form and left out."
+        )
+        facts = field.metadata or {}
+        return Column(
+            field.name, kind, facts.get(b"label", b"").decode(), facts.get(b"format", b"").decode()
+        )
+
+    def chunks(self) -> Iterator[Chunk]:
+        factors = {c.name: Recoder(c) for c in self.columns if c.levels is not None}
+        with self._open() as file:
+            for batch in file.iter_batches(self._chunk_rows):
+                batch.validate(full=True)
+                arrays = []
+                for column, array in zip(self.columns, batch.columns, strict=True):
+                    if column.name in factors:
+                        array = factors[column.name].recode(array)
+                    elif pa.types.is_dictionary(array.type):
+                        array = array.dictionary_decode()
+                    arrays.append(array)
+                yield Chunk(arrays)

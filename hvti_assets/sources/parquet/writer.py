@@ -1,21 +1,60 @@
 """Write chunks to a parquet file, and prove afterwards that it gives them back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from xxhash import xxh3_64
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import HashingWriter
-from hvti_assets.sources.parquet.digest import column_digest
-from hvti_assets.sources.parquet.factors import Recoder, is_factor
-from hvti_assets.sources.parquet.r_metadata import schema_for
+from hvti_assets.sources.parquet.r_columns import schema_for
+from hvti_assets.sources.plain_types import Recoder, is_factor
 from hvti_assets.sources.table import Column
+
+# A quick checksum of a column's values, to tell whether a parquet file gives them back.
+
+
+def column_digest(column: pa.ChunkedArray) -> tuple[int, int]:
+    """Return the row count and a checksum of the values and of where the nulls are."""
+    digest = xxh3_64()
+    for part in _contents(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()):
+        digest.update(part)
+    return len(column), digest.intdigest()
+
+
+def _contents(array: pa.Array) -> Iterator[Any]:
+    """Yield an array as bytes that do not depend on its offset or on what lies under its nulls."""
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if array.null_count == len(array):
+        yield b"null"
+        return
+    valid, rows = None, slice(array.offset, array.offset + len(array))
+    if array.null_count:
+        valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")[rows]
+        yield np.packbits(valid)
+    if pa.types.is_primitive(array.type) and array.type.bit_width >= 8:
+        bits = np.frombuffer(array.buffers()[1], f"u{array.type.byte_width}", rows.stop)[rows]
+        yield bits if valid is None else bits * valid
+        return
+    if not pa.types.is_string(array.type):
+        is_bytes = "binary" in str(array.type)
+        array = array.cast(pa.binary() if is_bytes else pa.string()).view(pa.string())
+    array = array.drop_null() if array.null_count else array
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
+    yield ends - ends[0]
+    yield data.slice(ends[0], ends[-1] - ends[0]) if data else b""
+
+
+# Write chunks to a parquet file, and prove afterwards that it gives them back.
 
 GROUP_BYTES = 80 << 20
 """The least that a row group holds. Its writer and its readers keep a record of every column of

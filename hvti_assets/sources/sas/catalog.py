@@ -1,24 +1,331 @@
-"""Value labels from the format catalogs of a SAS file. Cheap to import.
-
-A catalog that cannot be read never blocks the data.
-"""
+"""Value labels from the format catalogs of a SAS file."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Sequence
+import re
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hvti_assets.sources.formats import SAS_SUFFIXES
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.sas.catalog_file import CatalogFile, UnreadableError
 from hvti_assets.sources.sas.formats import format_name
-from hvti_assets.sources.value_labels import LabelRules
+from hvti_assets.sources.sas.text import codec_declared
+from hvti_assets.sources.table import (
+    DEFAULT_FUZZ,
+    Labeller,
+    LabelRules,
+    Range,
+    ReadOptions,
+    Value,
+    number_code,
+)
 
 if TYPE_CHECKING:
     from hvti_assets.sources.table import Column
+
+
+# The layout of a .sas7bcat file: a directory, and a chain of chunks for each format.
+
+_MAGIC = bytes.fromhex("c2ea8163b31411cfbd92080009c7318c181f1011")
+_DIRECTORY_ITEM = re.compile(rb"FORMAT([ C]) (?=(\w[\w \0]{31}))")
+
+_HEADER_TAG, _ENTRY_TAG, _LABEL_TAG = 3, 4, 5
+_NUMERIC_KIND, _PICTURE_KIND, _TEXT_KIND = 1, 3, 11
+_NUMBERS, _LONG_TEXT, _SHORT_TEXT, _TEXT_RANGE = 1, 3, 10, 11
+_TEXT_LABEL, _NESTED_LABEL = 6, 9
+_LOW, _HIGH, _START_EXCLUDED, _END_EXCLUDED = 1, 2, 4, 8
+_KNOWN_OPTIONS = 0x1F
+
+MISSING_CODES = ("._", ".", *(f".{chr(letter)}" for letter in range(ord("A"), ord("Z") + 1)))
+"""In SAS's order, all below any number."""
+
+# Linux stores a missing code's place in that order, and Windows its last character.
+_MISSING_BY_BYTE = {**dict(enumerate(MISSING_CODES)), **{ord(c[-1]): c for c in MISSING_CODES}}
+
+_UNKNOWN = "is stored in a way that is not known"
+
+End = float | bytes | str | None
+"""A number, undecoded text, a missing code, or None for LOW or HIGH."""
+
+
+class UnreadableError(Exception):
+    """A catalog or a format cannot be read whole. The message continues "it"."""
+
+
+class Entry(NamedTuple):
+    start: End
+    end: End
+    start_excluded: bool
+    end_excluded: bool
+    label: int
+    """The place of its label, from 0."""
+
+
+class StoredFormat(NamedTuple):
+    entries: list[Entry]
+    labels: list[bytes]
+    other: int | None
+    """The place of OTHER's label."""
+    fuzz: float
+
+
+class _HeaderFields(NamedTuple):
+    """Where each field lies in a format's header."""
+
+    kind: int
+    counts: int
+    fuzz: int
+    other: int
+    options: int
+
+
+class CatalogFile:
+    def __init__(self, path: Path) -> None:
+        with path.open("rb") as file:
+            start = file.read(288)
+            if start[12:32] != _MAGIC or len(start) < 288:
+                raise UnreadableError("is not a SAS catalog")
+            self._data = start + file.read()
+        self.encoding_code = start[70]
+        self._order: Literal["little", "big"] = "little" if start[37] == 1 else "big"
+        self._word = 8 if start[32] == 0x33 else 4
+        self._padding = 4 if start[35] == 0x33 else 0
+        if self._word == 8:
+            self._fields = _HeaderFields(30, 46, 62, 78, 134)
+        elif self._padding:
+            self._fields = _HeaderFields(30, 42, 54, 70, 110)
+        else:
+            self._fields = _HeaderFields(26, 38, 46, 62, 94)
+        self._header_size = self._integer(start, 196 + self._padding, 4)
+        self._page_size = self._integer(start, 200 + self._padding, 4)
+        pages = self._integer(start, 204 + self._padding, self._word)
+        if len(self._data) < self._header_size + pages * self._page_size:
+            raise UnreadableError("is cut short")
+        self.directory = self._read_directory()
+        """The places that the directory gives for each format, by its name: SEXF or $SEXF."""
+
+    def read_format(self, name: str) -> StoredFormat:
+        if len(self.directory[name]) > 1:
+            raise UnreadableError("is listed twice")
+        (place,) = self.directory[name]
+        records, fields, word = self._records(self._chain(place)), self._fields, self._word
+        header = self._take(records, _HEADER_TAG, 1)[0]
+        kind = self._integer(header, fields.kind, 2)
+        if kind == _PICTURE_KIND:
+            raise UnreadableError("is a PICTURE format")
+        is_text = name.startswith("$")
+        if kind != (_TEXT_KIND if is_text else _NUMERIC_KIND):
+            raise UnreadableError(_UNKNOWN)
+        if self._integer(header, fields.options, 2) & ~_KNOWN_OPTIONS:
+            raise UnreadableError("has an option that is not known, such as MULTILABEL")
+        n_entries = self._integer(header, fields.counts, word)
+        n_labels = self._integer(header, fields.counts + word, word)
+        entries = [self._entry(r, is_text) for r in self._take(records, _ENTRY_TAG, n_entries)]
+        labels = [self._label(record) for record in self._take(records, _LABEL_TAG, n_labels)]
+        other = self._integer(header, fields.other, word)
+        fuzz = _double(self._integer(header, fields.fuzz, 8))
+        if (
+            other > n_labels
+            or any(e.label >= n_labels for e in entries)
+            or not 0 <= fuzz < math.inf
+        ):
+            raise UnreadableError(_UNKNOWN)
+        return StoredFormat(entries, labels, other - 1 if other else None, fuzz)
+
+    def _integer(self, data: bytes, at: int, size: int) -> int:
+        return int.from_bytes(_part(data, at, size), self._order)
+
+    def _place(self, at: int) -> int | None:
+        """Follow a page number and an offset in that page. Page 0 is nowhere."""
+        page = self._integer(self._data, at, self._word)
+        offset = self._integer(self._data, at + self._word, 2)
+        return self._header_size + (page - 1) * self._page_size + offset if page else None
+
+    def _read_directory(self) -> dict[str, set[int]]:
+        """Find the directory's items by their form: the tree that holds them is not known."""
+        directory: dict[str, set[int]] = {}
+        for item in _DIRECTORY_ITEM.finditer(self._data, 0, len(self._data) - self._word - 2):
+            place = self._place(item.end(2))
+            if place is not None and self._data[place : place + 4] == b"XLSR":
+                name = item[2].rstrip(b" \0").decode().upper()
+                directory.setdefault(f"${name}" if item[1] == b"C" else name, set()).add(place)
+        return directory
+
+    def _chain(self, record_at: int) -> bytes:
+        word = self._word
+        chunks: dict[int, bytes] = {}
+        size = 0
+        place = self._place(record_at + word)
+        while place is not None:
+            length = self._integer(self._data, place + word + 2, 2)
+            size += length
+            if place in chunks or size > len(self._data):
+                raise UnreadableError(_UNKNOWN)
+            chunks[place] = _part(self._data, place + 4 * word, length)
+            place = self._place(place)
+        return b"".join(chunks.values())
+
+    def _records(self, data: bytes) -> Iterator[bytes]:
+        at = 0
+        while True:
+            record = _part(data, at, 6 + self._integer(data, at + 2, 2))
+            yield record
+            at += len(record)
+
+    def _take(self, records: Iterator[bytes], tag: int, count: int) -> list[bytes]:
+        taken: list[bytes] = []
+        while len(taken) < count:
+            taken.append(next(records))
+            if self._integer(taken[-1], 0, 2) != tag:
+                raise UnreadableError(_UNKNOWN)
+        return taken
+
+    def _entry(self, record: bytes, is_text: bool) -> Entry:
+        shape, flags = _part(record, 6, 2)
+        at = 14 + 2 * self._padding
+        start: End
+        end: End
+        if flags > _LOW | _HIGH | _START_EXCLUDED | _END_EXCLUDED:
+            raise UnreadableError(_UNKNOWN)
+        if not is_text and shape == _NUMBERS:
+            start, end = _number(_part(record, at, 8)), _number(_part(record, at + 8, 8))
+        elif is_text and shape == _TEXT_RANGE:
+            start, end = _part(record, at, 16), _part(record, at + 16, 16)
+        elif is_text and shape == _SHORT_TEXT and not flags:
+            start = end = _part(record, at, 16)
+        elif is_text and shape == _LONG_TEXT and not flags:
+            start = end = _part(record, at + 1, self._integer(record, 8, 2))
+        else:
+            raise UnreadableError(_UNKNOWN)
+        is_high = flags & _HIGH or end == b"\xff".ljust(16)
+        return Entry(
+            None if flags & _LOW else start,
+            None if is_high else end,
+            bool(flags & _START_EXCLUDED),
+            bool(flags & _END_EXCLUDED),
+            self._integer(record, 10 + self._padding, 4),
+        )
+
+    def _label(self, record: bytes) -> bytes:
+        (shape,) = _part(record, 6, 1)
+        if shape == _NESTED_LABEL:
+            raise UnreadableError("takes a label from another format")
+        if shape != _TEXT_LABEL:
+            raise UnreadableError(_UNKNOWN)
+        return _part(record, 10, self._integer(record, 8, 2))
+
+
+def _part(data: bytes, at: int, size: int) -> bytes:
+    if at + size > len(data):
+        raise UnreadableError(_UNKNOWN)
+    return data[at : at + size]
+
+
+def _double(bits: int) -> float:
+    return float(struct.unpack(">d", bits.to_bytes(8))[0])
+
+
+def _number(stored: bytes) -> float | str:
+    """Read a number or a missing code. SAS changes a double's bits so that its bytes sort."""
+    if stored[:2] == b"\0\0" and stored[3:] == b"\xff" * 5 and stored[2] in _MISSING_BY_BYTE:
+        return _MISSING_BY_BYTE[stored[2]]
+    bits, sign = int.from_bytes(stored), 1 << 63
+    number = _double(bits ^ sign if bits & sign else bits ^ (2 * sign - 1))
+    if not math.isfinite(number):
+        raise UnreadableError(_UNKNOWN)
+    return number
+
+
+# One format of a catalog, as a column's value labels.
+
+_OVERLAP = "gives one value several labels, as a MULTILABEL format does"
+
+
+def read_labels(
+    catalog: CatalogFile, name: str, options: ReadOptions
+) -> tuple[dict[str, str], LabelRules]:
+    """Return all of a format's labels, in PROC FORMAT's order, or raise UnreadableError."""
+    stored, is_text = catalog.read_format(name), name.startswith("$")
+    encoding = options.encoding or codec_declared(catalog.encoding_code) or "ascii"
+
+    def decode(text: bytes) -> str:
+        try:
+            return text.rstrip(b" \0").decode(encoding)
+        except UnicodeError:
+            advice = options.setting("encoding: cp1252")
+            raise UnreadableError(f"has text that is not {encoding} ({advice})") from None
+
+    matches = [(match, e.label) for e in stored.entries for match in _matches(e, decode)]
+    places = {match if isinstance(match, str) else match.key: place for match, place in matches}
+    if len(places) < len(matches):
+        raise UnreadableError(_OVERLAP)
+    other = None
+    if stored.other is not None:
+        other = "OTHER"
+        while other in places:  # A text code can be spelled so too.
+            other = f"*{other}*"
+        places[other] = stored.other
+    labels = {
+        key: decode(stored.labels[places[key]]) for key in sorted(places, key=places.__getitem__)
+    }
+    ranges = tuple(match for match, _ in matches if isinstance(match, Range))
+    rules = LabelRules(
+        ranges,
+        other,
+        DEFAULT_FUZZ if is_text else stored.fuzz,
+        encoding if is_text and ranges else "utf-8",
+    )
+    if ranges and Labeller(labels, rules, is_text).has_overlap():
+        raise UnreadableError(_OVERLAP)
+    return labels, rules
+
+
+def _matches(entry: Entry, decode: Callable[[bytes], str]) -> Iterator[str | Range]:
+    """Yield the plain codes and the range that an entry stands for."""
+    if isinstance(entry.start, str):
+        yield from _missing_codes(entry.start, entry)
+        if isinstance(entry.end, str):
+            return
+        entry = entry._replace(start=None, start_excluded=False)
+    elif isinstance(entry.end, str):
+        raise UnreadableError("has a range that ends in a missing code")
+
+    def value(end: End) -> Value | None:
+        return decode(end) if isinstance(end, bytes) else end
+
+    start, end = value(entry.start), value(entry.end)
+    if start is not None and start == end:
+        if not (entry.start_excluded or entry.end_excluded):
+            yield start if isinstance(start, str) else number_code(start)
+        return
+    dash = f"{'<' if entry.start_excluded else ''}-{'<' if entry.end_excluded else ''}"
+    key = f"{_spelled(start, 'LOW')} {dash} {_spelled(end, 'HIGH')}"
+    yield Range(key, start, end, entry.start_excluded, entry.end_excluded)
+
+
+def _missing_codes(start: str, entry: Entry) -> tuple[str, ...]:
+    first = MISSING_CODES.index(start) + (1 if entry.start_excluded else 0)
+    if not isinstance(entry.end, str):
+        return MISSING_CODES[first:]
+    stop = MISSING_CODES.index(entry.end) + (0 if entry.end_excluded else 1)
+    if stop <= first:
+        raise UnreadableError("has a range of missing codes that runs backwards")
+    return MISSING_CODES[first:stop]
+
+
+def _spelled(end: Value | None, open_end: str) -> str:
+    if end is None:
+        return open_end
+    return f"'{end}'" if isinstance(end, str) else number_code(end)
+
+
+# Value labels from the format catalogs of a SAS file.
+#
+# A catalog that cannot be read never blocks the data.
 
 
 def catalog_paths(source: Path, options: ReadOptions) -> list[Path]:
@@ -69,8 +376,6 @@ def _open_catalogs(source: Path, options: ReadOptions) -> tuple[dict[Path, Catal
 def _labelled(
     columns: Sequence[Column], catalogs: dict[Path, CatalogFile], options: ReadOptions
 ) -> tuple[list[Column], list[str]]:
-    from hvti_assets.sources.sas.catalog_labels import read_labels
-
     found, notes = {}, []
     for name in dict.fromkeys(format_name(column.format) for column in columns):
         path = next((path for path, file in catalogs.items() if name in file.directory), None)

@@ -1,4 +1,4 @@
-"""A .sas7bdat file."""
+"""A .sas7bdat file, and its rows as matrices of bytes."""
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,19 +7,152 @@ from typing import BinaryIO
 
 import numpy as np
 
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import column_chunks
-from hvti_assets.sources.sas.header import ENCODING_AT, damaged, read_header
-from hvti_assets.sources.sas.moved_rows import with_moved_rows
-from hvti_assets.sources.sas.page_run import one_page
-from hvti_assets.sources.sas.pages import scan_ends, scan_pages, scanned_runs
-from hvti_assets.sources.sas.raw import FastPathError, Raw, SasFile
-from hvti_assets.sources.sas.row_start import as_two_pages
-from hvti_assets.sources.sas.rows import row_blocks
-from hvti_assets.sources.sas.view import Piece, open_view, patched
-from hvti_assets.sources.sas.zeros import check_zero_tail, without_holes
-from hvti_assets.sources.table import refusal
+from hvti_assets.sources.sas.cells import (
+    BLOCK_BYTES,
+    Bytes,
+    Counts,
+    FastPathError,
+    Raw,
+    SasFile,
+    column_chunks,
+)
+from hvti_assets.sources.sas.header import ENCODING_AT, Header, damaged, read_header
+from hvti_assets.sources.sas.page_run import (
+    SKIPPED,
+    PageRun,
+    Pointers,
+    check_zero_tail,
+    one_page,
+    without_holes,
+)
+from hvti_assets.sources.sas.pages import (
+    RDC,
+    RLE,
+    Pages,
+    as_two_pages,
+    deleted_rows,
+    scan_ends,
+    scan_pages,
+    scanned_runs,
+)
+from hvti_assets.sources.sas.readstat import Piece, open_view, patched
+from hvti_assets.sources.table import ReadOptions, refusal
+
+# Follow the rows that an update in place moved, and show them to pyreadstat.
+#
+# A compressed row that grows may no longer fit on its page. SAS then stores it elsewhere, and its
+# pointer becomes a reference: the number of a page and of a pointer there, each from 1.
+
+
+def follow(
+    run: PageRun, found: Pointers, places: Counts
+) -> Iterator[tuple[PageRun, Pointers, Counts, Counts]]:
+    """Find the rows at some places of a run, some of which hold references.
+
+    Yield the pages that hold them, each with its pointers, the rows' places among those, and the
+    rows' positions in `places`.
+    """
+    is_moved = np.isin(places, found.references)
+    if not is_moved.all():
+        yield run, found, places[~is_moved], np.flatnonzero(~is_moved)
+    references, positions = places[is_moved], np.flatnonzero(is_moved)
+    pages, numbers = _target_pages(run, found, references), found.length[references] - 1
+    for page in np.unique(pages).tolist():
+        target, here = one_page(run.path, run.header, page), pages == page
+        pointers = target.pointers()
+        if not np.isin(numbers[here], pointers.moved_here).all():
+            raise FastPathError
+        yield target, pointers, numbers[here], positions[here]
+
+
+def _target_pages(run: PageRun, found: Pointers, references: Counts) -> Counts:
+    pages = found.start[references] - run.bases[run.pages_of(references)] - 1
+    run.refuse_pointers(references[(pages < 0) | (pages >= run.header.page_count)])
+    return pages
+
+
+def with_moved_rows(path: Path, header: Header, shown: list[int]) -> list[Piece]:
+    """Return a piece for each of these pages, then for each page that holds a row of theirs.
+
+    References are renumbered to match. Those on the added pages are hidden, never being wanted.
+    """
+    order, pieces = list(shown), list[Piece]()
+    numbers = {page: number for number, page in enumerate(order, 1)}
+    while len(pieces) < len(order):
+        page = order[len(pieces)]
+        run = one_page(path, header, page)
+        found = run.pointers()
+        targets = _target_pages(run, found, found.references)
+        for place, target in zip(found.references.tolist(), targets.tolist(), strict=True):
+            at = header.page_header + place * 3 * header.word
+            if len(pieces) >= len(shown):
+                run.data[at + 2 * header.word] = SKIPPED
+                continue
+            if target not in numbers:
+                order.append(target)
+                numbers[target] = len(order)
+            struct.pack_into(header.order + header.word_code, run.data.data, at, numbers[target])
+        pieces.append(run.data.tobytes() if len(targets) else header.span(page, page + 1))
+    return pieces
+
+
+# Yield the rows of a .sas7bdat file as matrices of bytes, a few megabytes each.
+
+
+def row_blocks(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
+    """Yield every row that is not deleted. A block is valid until the next is asked for."""
+    is_compressed = pages.live.any() and not pages.stored.any()
+    yield from _unpacked(runs, pages) if is_compressed else _stored(runs, pages)
+    if pages.stored.any() if is_compressed else np.any(pages.live > pages.stored):
+        raise FastPathError  # It has rows of both kinds.
+
+
+def _stored(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
+    memory: Bytes | None = None
+    for run in runs:
+        parts = []
+        for page, data in enumerate(run.data.reshape(len(run.bases), -1), run.first):
+            rows = pages.stored_rows(page, data)
+            if page in pages.deleted:
+                rows = rows[~deleted_rows(pages.deleted[page], len(rows))]
+            parts.append(rows)
+        if memory is None:
+            memory = np.empty((len(run.data) // pages.row_length, pages.row_length), np.uint8)
+        yield np.concatenate(parts, out=memory[: sum(map(len, parts))])
+
+
+def _unpacked(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
+    from hvti_assets.sources.sas.unpack import unpack_rows
+
+    if pages.compression not in (RLE, RDC):
+        raise FastPathError
+
+    def unpack(run: PageRun, found: Pointers, places: Counts, block: Bytes) -> Bytes:
+        pointers = found.start, found.length, found.is_compressed
+        if not unpack_rows(run.data, pointers, places, pages.compression == RDC, block.ravel()):
+            raise FastPathError
+        return block
+
+    step = max(1, BLOCK_BYTES // pages.row_length)
+    memory = np.empty((step, pages.row_length), np.uint8)
+    for run in runs:
+        found = run.pointers()
+        has_moved = len(found.references) > 0
+        rows = np.union1d(found.rows, found.references) if has_moved else found.rows
+        for first in range(0, len(rows), step):
+            places = rows[first : first + step]
+            block = memory[: len(places)]
+            if has_moved:
+                for holder, pointers, there, positions in follow(run, found, places):
+                    part = np.empty_like(block[: len(positions)])
+                    block[positions] = unpack(holder, pointers, there, part)
+            else:
+                unpack(run, found, places, block)
+            yield block
+
+
+# A .sas7bdat file.
 
 _LATIN_1 = b"\x1d"
 _KNOWN_RELEASE = b"9.0401M1"  # pyreadstat refuses some releases, and guesses the padding in others.

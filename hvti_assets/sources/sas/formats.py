@@ -1,4 +1,4 @@
-"""Which of SAS's formats mark a number as a date, a datetime or a time."""
+"""What the name of a SAS format says: a date or a time, and whether it needs a catalog."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import re
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hvti_assets.sources.clocks import Kind
+    from hvti_assets.sources.numeric_columns import Kind
+
+
+# Which of SAS's formats mark a number as a date, a datetime or a time.
 
 _ISO = "(B|E|IS|ND)8601"
 _LANGUAGE = "(EUR|AFR|CAT|CRO|CSY|DAN|DES|DEU|ENG|ESP|FIN|FRA|FRS|HUN|ITA|MAC|NLD|NOR|POL|PTG|RUS|SLO|SVE)DF"  # noqa: E501
@@ -42,3 +45,38 @@ def format_name(spelled: str) -> str:
 def kind_of(spelled: str) -> Kind | None:
     name = format_name(spelled)
     return next((kind for kind, pattern in _COMPILED.items() if pattern.fullmatch(name)), None)
+
+
+# Tell a user-defined format, which needs a catalog, from one that comes with SAS.
+
+_SAS_NAME = re.compile(r"\$?[A-Z_][A-Z0-9_]*")
+
+# Those of dates and times are in `kind_of`.
+_SUPPLIED = re.compile(
+    r"""
+    BEST[DX]? | BESTDOTX | BINARY | COMMAX? | D | DOLLARX? | E | EUROX? | F | FLOAT | FRACT | HEX
+    | IBR? | IEEER? | MRB | NEGPAREN | NUMX | OCTAL | ODDSR | PD | PERCENTN? | PIBR? | PK | PVALUE
+    | RB | ROMAN | SIZEK(B|MG)? | SSN | WORD[FS] | YEN | Z | ZD | (VAX|VMS)(RB|ZN) | S370F[A-Z]+
+    | NL(BEST|MNY|MNYI|MN[IL][A-Z]{3}|NUMI?|PCT[INP]?|PVALUE|STR(MON|QTR|WK)) | EUR(FR|TO)[A-Z]{3}
+    | \$( ASCII | BASE64X | BIDI | BINARY | CHAR | CPT(DW|WD) | CSTR | EBCDIC | F | HEX | KANJIX?
+        | LOGVSR? | LOWCASE | MSGCASE | N8601[BE][AHX]? | OCTAL | QUOTE | REVER[JS] | UPCASE
+        | VARYING | VSLOGR? | UCS[24][BLX]E? | UESCE? | UNCRE? | UPAREN[EP]? | UTF8X | UUID )
+    """,
+    re.VERBOSE,
+)
+
+# SPSS always gives a width. Stata's formats start with %, as no SAS name does.
+_SPSS = re.compile(
+    r"""
+    (CC[A-E] | DOT | N | P | PCT | PIBHEX | RBHEX | [AEJS]DATE | [DM]TIME | MOYR | QYR | WKDAY
+    | WKYR | YMDHMS) \d[\d.]*
+    """,
+    re.VERBOSE,
+)
+
+
+def is_user_defined(spelled: str, is_text: bool) -> bool:
+    name = format_name(spelled)
+    if not _SAS_NAME.fullmatch(name) or name.startswith("$") != is_text:
+        return False
+    return not (kind_of(spelled) or _SUPPLIED.fullmatch(name) or _SPSS.fullmatch(spelled))

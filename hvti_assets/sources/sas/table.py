@@ -10,17 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.arrays import from_numpy, text_array
-from hvti_assets.sources.clocks import SAS, Kind
-from hvti_assets.sources.numeric_columns import numeric_columns, rounding_notes
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.sources.numeric_columns import SAS, Kind, numeric_columns, rounding_notes
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.catalog import with_catalog_labels
-from hvti_assets.sources.sas.data_set import DataSetFile
-from hvti_assets.sources.sas.formats import kind_of
-from hvti_assets.sources.sas.header import damaged
-from hvti_assets.sources.sas.identify import require_kind
-from hvti_assets.sources.sas.raw import (
+from hvti_assets.sources.sas.cells import (
     FastPathError,
     Numbers,
     Raw,
@@ -29,14 +22,20 @@ from hvti_assets.sources.sas.raw import (
     same,
     special_letters,
 )
+from hvti_assets.sources.sas.data_set import DataSetFile
+from hvti_assets.sources.sas.formats import kind_of
+from hvti_assets.sources.sas.header import damaged, require_kind
 from hvti_assets.sources.sas.text import Decoder
 from hvti_assets.sources.sas.transport import TransportFile
 from hvti_assets.sources.table import (
     SPECIAL_SCHEMA,
     Chunk,
     Column,
+    ReadOptions,
     SourceTable,
     StartOver,
+    from_numpy,
+    text_array,
 )
 
 _CHECKED_ROWS = 64

@@ -9,16 +9,20 @@ import numpy as np
 
 from hvti_assets.errors import count
 from hvti_assets.files.fingerprint import open_hashing
-from hvti_assets.sources.options import ReadOptions
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.cells import Cell, column_chunks
-from hvti_assets.sources.sas.header import damaged
-from hvti_assets.sources.sas.identify import COPY_AGAIN
-from hvti_assets.sources.sas.page_run import read_into
-from hvti_assets.sources.sas.raw import BLOCK_BYTES, Bytes, FastPathError, Raw, SasFile
-from hvti_assets.sources.sas.view import open_view
-from hvti_assets.sources.sas.zeros import check_zero_tail, without_holes
-from hvti_assets.sources.table import refusal
+from hvti_assets.sources.sas.cells import (
+    BLOCK_BYTES,
+    Bytes,
+    Cell,
+    FastPathError,
+    Raw,
+    SasFile,
+    column_chunks,
+)
+from hvti_assets.sources.sas.header import COPY_AGAIN, damaged
+from hvti_assets.sources.sas.page_run import check_zero_tail, read_into, without_holes
+from hvti_assets.sources.sas.readstat import open_view
+from hvti_assets.sources.table import ReadOptions, refusal
 
 _RECORD = 80
 _SAMPLE_BYTES = 1 << 20

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from hvti_assets.sources.sas.raw import Bytes, Counts
+from hvti_assets.sources.sas.cells import Bytes, Counts
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
 

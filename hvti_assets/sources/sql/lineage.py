@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hvti_assets.sources.sql import syntax
-from hvti_assets.sources.sql.syntax import Node
+from hvti_assets.sources.sql.query import Node, branches, children, is_null, parse, with_clauses
 
 
 @dataclass(frozen=True)
@@ -50,17 +49,17 @@ def origins(sql: str, input_columns: Mapping[str, Sequence[str]]) -> dict[str, O
         table.lower(): [Origin(name.lower(), ((table, name),), True) for name in names]
         for table, names in input_columns.items()
     }
-    return {origin.name: origin for origin in _query(syntax.parse(sql), tables, ()) if origin.name}
+    return {origin.name: origin for origin in _query(parse(sql), tables, ()) if origin.name}
 
 
 def _query(node: Node, tables: _Tables, outer: Sequence[_Scope]) -> list[Origin]:
-    for name, aliases, query in syntax.with_clauses(node):
+    for name, aliases, query in with_clauses(node):
         tables = {**tables, name: _as_table(_query(query, tables, outer), aliases)}
     if node["type"] == "SELECT_NODE":
         scopes = [_from(node["from_table"], tables, outer), *outer]
         return _select(node["select_list"], tables, scopes)
     if node["type"] == "SET_OPERATION_NODE":
-        parts = [_query(branch, tables, outer) for branch in syntax.branches(node)]
+        parts = [_query(branch, tables, outer) for branch in branches(node)]
         return _combine(node["setop_type"], parts)
     return [_UNKNOWN]
 
@@ -179,7 +178,7 @@ def _star(node: Node, tables: _Tables, scopes: list[_Scope]) -> list[Origin]:
 def _expression(node: Node, tables: _Tables, scopes: list[_Scope]) -> Origin:
     if node["class"] == "COLUMN_REF":
         return _look_up([name.lower() for name in node["column_names"]], scopes)
-    if syntax.is_null(node):
+    if is_null(node):
         return Origin("", is_copy=True)
     if node["class"] == "SUBQUERY" and node["subquery_type"] == "SCALAR":
         return replace(_either(_query(node["subquery"]["node"], tables, scopes)), name="")
@@ -209,7 +208,7 @@ def _outside_subqueries(root: Node) -> Iterable[Node]:
     while waiting:
         node = waiting.pop()
         yield node
-        inside = [part for part in syntax.children(node) if part is not node.get("subquery")]
+        inside = [part for part in children(node) if part is not node.get("subquery")]
         waiting += reversed(inside)
 
 

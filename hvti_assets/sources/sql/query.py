@@ -1,11 +1,129 @@
-"""Check that a query reads only tables and always gives one answer, and name those tables."""
+"""Parse a query, check that it reads only tables and always gives one answer, and name them."""
 
+import json
 import re
+from collections.abc import Iterator
 from functools import lru_cache
+from typing import Any, Self, TypeAlias
 
-from hvti_assets.sources.sql import syntax
-from hvti_assets.sources.sql.errors import QueryError
-from hvti_assets.sources.sql.syntax import Node
+import duckdb
+
+from hvti_assets.errors import HvtiError
+
+# The refusal of a query.
+
+
+class QueryError(HvtiError):
+    """A query cannot be used. The message points into it, and repeats no constant or cell."""
+
+    def __init__(self, problem: str, place: str = "", dataset: str = "") -> None:
+        self.problem, self.place = problem, place
+        query = f"The query of {dataset}" if dataset else "The query"
+        super().__init__(f"{query} cannot be used{place}: {problem}")
+
+    @classmethod
+    def at(cls, sql: str, offset: int | str | None, problem: str) -> Self:
+        """Point at a byte of the query, as DuckDB counts, if the offset is inside it."""
+        text = sql.encode()
+        if offset is None or not 0 <= int(offset) <= len(text):
+            return cls(problem)
+        lines = text[: int(offset)].decode(errors="ignore").split("\n")
+        return cls(problem, f" at line {len(lines)}, column {len(lines[-1]) + 1}")
+
+    def naming(self, dataset: str) -> Self:
+        return type(self)(self.problem, self.place, dataset)
+
+
+# DuckDB's syntax tree of a query, read alike across its releases.
+
+Node: TypeAlias = dict[str, Any]
+
+MAX_LENGTH = 1_000_000
+
+_ONE_SELECT = "it must be one SELECT statement, which may start with WITH."
+
+
+def parse(sql: str) -> Node:
+    """Return the tree of one SELECT, and refuse anything else."""
+    if len(sql) > MAX_LENGTH:
+        raise QueryError(
+            f"it is over {MAX_LENGTH:,} characters long. Join a dataset of the values."
+        )
+    if "\0" in sql or sql != sql.encode(errors="replace").decode():
+        raise QueryError("it holds a character that is not text. Save it again as UTF-8.")
+    # Passing the text as a parameter would make some releases of DuckDB import pandas.
+    literal = "'" + sql.replace("'", "''") + "'"
+    with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as connection:
+        (answer,) = connection.execute(f"select json_serialize_sql({literal})").fetchall()[0]
+    try:
+        tree = json.loads(answer)
+    except RecursionError:
+        raise QueryError("it is nested too deeply. Split it into several datasets.") from None
+    if tree.get("error_type") == "parser":
+        problem = "this is not valid SQL. Look for a missing comma, quote, bracket or keyword."
+        raise QueryError.at(sql, tree.get("position"), problem)
+    if tree.get("error") and "pivot" in sql.lower():
+        raise QueryError(f"{_ONE_SELECT} A PIVOT must list its columns: ON x IN ('a', 'b').")
+    if tree.get("error") or len(tree["statements"]) != 1:
+        raise QueryError(_ONE_SELECT)
+    root: Node = tree["statements"][0]["node"]
+    return root
+
+
+def children(node: Node) -> Iterator[Node]:
+    """Yield the nodes directly inside one, in the order of the tree."""
+    waiting = list(node.values())[::-1]
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, dict):
+            yield item
+        elif isinstance(item, list):
+            waiting += reversed(item)
+
+
+def descendants(root: Node) -> Iterator[Node]:
+    waiting = [root]
+    while waiting:
+        node = waiting.pop()
+        yield node
+        waiting += reversed(list(children(node)))
+
+
+def with_clauses(node: Node) -> Iterator[tuple[str, list[str], Node]]:
+    """Yield the lower-case name, the column names and the query of each of a node's clauses."""
+    for entry in node.get("cte_map", {}).get("map", []):
+        clause = entry["value"]
+        query = clause.get("query_node") or clause["query"]["node"]
+        yield entry["key"].lower(), clause["aliases"], query
+
+
+def branches(node: Node) -> list[Node]:
+    """Return the queries that a UNION, EXCEPT or INTERSECT combines."""
+    return list(node.get("children") or [node["left"], node["right"]])
+
+
+def arguments(call: Node) -> list[Node]:
+    return list(call.get("arguments") or call.get("children") or [])
+
+
+def is_null(expression: Node) -> bool:
+    if expression["class"] != "CONSTANT":
+        return False
+    if "literal" in expression:
+        return bool(expression["literal"]["kind"].startswith("NULL"))
+    return bool(expression["value"]["is_null"])
+
+
+def without_semicolons(sql: str) -> str:
+    """Blank out the semicolons around a statement, so that it can stand in brackets."""
+    text = bytearray(sql.encode())
+    for position, _ in duckdb.tokenize(sql):
+        if text[position : position + 1] == b";":
+            text[position] = ord(" ")
+    return text.decode()
+
+
+# Check that a query reads only tables and always gives one answer, and name those tables.
 
 _TABLE_FUNCTIONS = ("range", "generate_series", "unnest")
 
@@ -29,7 +147,7 @@ def table_names(sql: str) -> list[str]:
 @lru_cache(maxsize=256)
 def _table_names(sql: str) -> tuple[str, ...]:
     names: list[str] = []
-    waiting: list[tuple[Node, frozenset[str]]] = [(syntax.parse(sql), frozenset())]
+    waiting: list[tuple[Node, frozenset[str]]] = [(parse(sql), frozenset())]
     while waiting:
         node, defined = waiting.pop()
         if problem := _problem(node):
@@ -46,10 +164,10 @@ def _table_names(sql: str) -> tuple[str, ...]:
 def _parts(node: Node, defined: frozenset[str]) -> list[tuple[Node, frozenset[str]]]:
     """Pair each part of a node with the names that `with` has defined for it."""
     parts = []
-    for name, _, query in syntax.with_clauses(node):
+    for name, _, query in with_clauses(node):
         parts.append((query, defined))
         defined |= {name}
-    for child in syntax.children(node):
+    for child in children(node):
         if node.get("type") == "RECURSIVE_CTE_NODE" and child is node["right"]:
             parts.append((child, defined | {node["cte_name"].lower()}))
         elif child is not node.get("cte_map"):
@@ -72,7 +190,7 @@ def _problem(node: Node) -> str | None:
         case {"class": "PARAMETER"}:
             return "a query takes no parameters. Write the value itself."
         case {"class": "FUNCTION", "function_name": name}:
-            return _function_problem(name.lower(), len(syntax.arguments(node)))
+            return _function_problem(name.lower(), len(arguments(node)))
         case {"class": "COLUMN_REF", "column_names": [name]} if name.lower() in _CLOCK_WORDS:
             return f"{name.lower()} reads the clock, {_WOULD_VARY} Write the date that you mean."
         case {"sample": {"seed": seed}} if seed is None or seed < 0:

@@ -13,8 +13,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.tabular.fits import BLANKS, Fits, find_fits
-from hvti_assets.sources.tabular.shapes import Mask, byte_set, mask, matches, to_bytes
+from hvti_assets.sources.tabular.fits import (
+    BLANKS,
+    Fits,
+    Mask,
+    byte_set,
+    find_fits,
+    mask,
+    matches,
+    to_bytes,
+)
 
 Row = tuple[int, list[str]]
 """A line or sheet row number, from 1, and its cells."""

@@ -1,24 +1,203 @@
 """Comma-, semicolon-, tab- and bar-separated text."""
 
+import codecs
+import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
+from functools import partial
+from itertools import chain, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.table import MAX_COLUMNS, refusal
+from hvti_assets.files.fingerprint import open_hashing
+from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, refusal
 from hvti_assets.sources.tabular.cells import Batch, Row, is_broken
+from hvti_assets.sources.tabular.fits import Bytes, Mask, from_bytes
 from hvti_assets.sources.tabular.grid import GridTable
 from hvti_assets.sources.tabular.header import sample
-from hvti_assets.sources.tabular.splitting import Split, split
 from hvti_assets.sources.tabular.survey import broken_quote
-from hvti_assets.sources.tabular.text_file import TextFile
+
+# The text of a delimited file, in pieces, with its line breaks as `\n`.
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF8: "utf-8",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_FIRST_PIECE = 1 << 16
+"""Enough, as a rule, to find the delimiter and the header."""
+
+
+class TextFile:
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path, self._options = path, options
+        self._encoding = self._find_encoding()
+
+    def _find_encoding(self) -> str:
+        with self._path.open("rb") as file:
+            start = file.read(4)
+        if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            cause = "is a workbook or an archive, not delimited text"
+            raise refusal(self._path, cause, "save it as CSV, or give it its true extension")
+        mark = next((mark for mark in _BYTE_ORDER_MARKS if start.startswith(mark)), b"")
+        encoding = self._options.encoding or _BYTE_ORDER_MARKS.get(mark, "utf-8")
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            cause = f"cannot be read as '{encoding}', which is not a known text encoding"
+            raise refusal(self._path, cause, self._options.setting("encoding: cp1252")) from None
+        if mark.decode(encoding, "replace") not in ("", "\ufeff"):
+            raise refusal(
+                self._path,
+                f"starts with the byte-order mark of {_BYTE_ORDER_MARKS[mark]}, but `encoding` "
+                f"says {encoding}",
+                f"remove `encoding` under {self._options.settings_at}",
+            )
+        return encoding
+
+    def pieces(self, first_line: int, size: int) -> Iterator[str]:
+        """Yield the text from a line on, in pieces that grow to `size` characters."""
+        skip = first_line - 1
+        for piece in self._read(size):
+            if skip:
+                *lines, piece = piece.split("\n", skip)
+                skip -= len(lines)
+            if piece and not skip:
+                yield piece
+
+    def _read(self, size: int) -> Iterator[str]:
+        step = min(size, _FIRST_PIECE)
+        stored = open_hashing(self._path, self._options.on_hashed)
+        with io.TextIOWrapper(stored, self._encoding) as file:
+            try:
+                piece = file.read(step).lstrip("\ufeff") or file.read(step)
+                while piece:
+                    if "\0" in piece:
+                        raise refusal(
+                            self._path,
+                            f"has a NUL character on line {self._faulty_line()}, so it is not "
+                            "plain text",
+                            f"export it again or, if it is UTF-16, "
+                            f"{self._options.setting('encoding: utf-16-le')}",
+                        )
+                    yield piece
+                    step = min(size, step * 8)
+                    piece = file.read(step)
+            except UnicodeError:
+                raise refusal(
+                    self._path,
+                    f"has a byte on line {self._faulty_line(nul=False)} that is not "
+                    f"{self._encoding}",
+                    f"{self._options.setting('encoding: cp1252')}, or the encoding it was saved in",
+                ) from None
+
+    def _faulty_line(self, *, nul: bool = True) -> int:
+        """Find the first line with a NUL, or else the first that cannot be decoded."""
+        number = 1
+        with (
+            self._path.open(encoding=self._encoding, errors="replace") as replaced,
+            self._path.open(encoding=self._encoding, errors="ignore") as dropped,
+            suppress(UnicodeError),
+        ):
+            parts = (iter(partial(file.readline, _FIRST_PIECE), "") for file in (replaced, dropped))
+            for part, without_bad_bytes in zip_longest(*parts, fillvalue=""):
+                is_faulty = "\0" in part if nul else part != without_bad_bytes
+                if is_faulty:
+                    break
+                number += part.count("\n")
+        return number
+
+
+# Split delimited text into rows and cells, a few megabytes at a time.
+#
+# CSV libraries do not say which fields were quoted, or on which line a row starts. The first tells
+# the code "007" from a number, and every refusal names the second.
+
+Places = NDArray[np.intp]
+
+_QUOTE, _SPACE, _NEWLINE = b'" \n'
+
+
+class Split(NamedTuple):
+    batch: Batch
+    ends: Places
+    """For each row, the byte after its line break."""
+    next_number: int
+    """The line that follows the last whole row."""
+    rest_width: int
+    """The fields so far of the row that starts there."""
+    joined: NDArray[np.int64]
+    """The rows that span lines which would each be a whole row, as two stray quotes make."""
+
+
+def split(text: bytes, delimiter: int, first_number: int, *, is_last: bool) -> Split:
+    """Split the whole rows of `text`, which starts a row. The last text ends with a line break."""
+    data = np.frombuffer(text, np.uint8)
+    marks = np.flatnonzero((data == delimiter) | (data == _NEWLINE))
+    line_ends = row_ends = np.flatnonzero(data.take(marks) == _NEWLINE)
+    line_widths = np.diff(line_ends, prepend=-1)
+    last_lines = np.arange(len(line_ends))
+    if _QUOTE in text and len(marks):
+        quoted = _within_quotes(data, delimiter, marks)
+        if is_last:
+            quoted[-1] = False  # A quote that is still open is refused with its cell.
+        if quoted.any():
+            last_lines = np.flatnonzero(~quoted[line_ends])
+            row_ends = np.searchsorted(kept := marks[~quoted], marks[line_ends[last_lines]])
+            marks = kept
+    bounds = np.append(0, row_ends + 1)
+    first_lines = np.append(0, last_lines + 1)
+    offsets = np.zeros(2 * len(marks) + 1, np.int32)
+    offsets[1::2], offsets[2::2] = marks, marks + 1
+    batch = Batch(first_number + first_lines[:-1], bounds, from_bytes(offsets, data), stride=2)
+    joined = batch.numbers[_are_joined(first_lines, np.diff(bounds), line_widths)]
+    next_number, rest_width = first_number + int(first_lines[-1]), len(marks) - int(bounds[-1])
+    return Split(batch, marks[row_ends] + 1, next_number, rest_width, joined)
+
+
+def _within_quotes(data: Bytes, delimiter: int, marks: Places) -> Mask:
+    """Say of each delimiter and line break whether it is part of a quoted field.
+
+    An even run of quote marks changes nothing. An odd run closes an open field, wherever it
+    stands. Otherwise it opens one if it starts a field, and is plain text, as in 5'11", if not.
+    """
+    quotes = np.flatnonzero(data == _QUOTE)
+    run_starts = np.flatnonzero(np.diff(quotes, prepend=-2) > 1)
+    runs = quotes[run_starts[np.diff(run_starts, append=len(quotes)) & 1 == 1]]
+    before = runs - 1
+    if delimiter != _SPACE and (spaced := (data[before] == _SPACE) & (before >= 0)).any():
+        is_space = data == _SPACE
+        before_spaces = np.append(-1, np.flatnonzero(is_space[1:] & ~is_space[:-1]))
+        before[spaced] = before_spaces[np.searchsorted(before_spaces, before[spaced]) - 1]
+    starts_field = (before < 0) | (data[before] == delimiter) | (data[before] == _NEWLINE)
+    # No field is open after a run that starts none. From there on, each run opens or closes one.
+    counted = np.arange(1, len(runs) + 1)
+    since_closed = counted - np.maximum.accumulate(np.where(starts_field, 0, counted))
+    is_open = np.append(False, since_closed & 1 == 1)
+    return np.repeat(is_open, np.diff(runs, prepend=0, append=len(data))).take(marks)
+
+
+def _are_joined(first_lines: Places, widths: Places, line_widths: Places) -> Mask:
+    lines = np.diff(first_lines)
+    if not (lines > 1).any():
+        return np.zeros(len(lines), bool)
+    is_whole = line_widths[: first_lines[-1]] == np.repeat(widths, lines)
+    return np.asarray(
+        np.logical_and.reduceat(is_whole, first_lines[:-1]) & (lines > 1) & (widths > 1)
+    )
+
+
+# Comma-, semicolon-, tab- and bar-separated text.
 
 MAX_LINE = 16_000_000
 """Characters in one row, however many lines it spans."""

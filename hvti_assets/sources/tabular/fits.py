@@ -1,6 +1,10 @@
-"""What a cell could be, judged by its text alone."""
+"""What a cell could be, judged by its text alone: a number, a logical, a date or a time."""
 
-from collections.abc import Sequence
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from enum import IntFlag, auto
 
 import numpy as np
@@ -8,9 +12,262 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.options import DateOrder
-from hvti_assets.sources.tabular import moments, spelling
-from hvti_assets.sources.tabular.shapes import Mask, Shapes, byte_set, mask, matches, to_bytes
+from hvti_assets.sources.table import DateOrder
+
+# Test many texts at once: by their bytes, by a pattern, or by their shapes.
+
+Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+_ALL_NINES = bytes.maketrans(b"012345678", b"999999999")
+
+
+def mask(truths: pa.Array) -> Mask:
+    return np.asarray(truths.fill_null(False))
+
+
+def matches(texts: pa.Array, pattern: str) -> Mask:
+    return mask(pc.match_substring_regex(texts, f"^(?:{pattern})$"))
+
+
+def byte_set(members: str) -> Mask:
+    """Return a table that says of each byte whether it occurs in the UTF-8 of `members`."""
+    return np.isin(np.arange(256), list(members.encode()))
+
+
+def to_bytes(texts: pa.Array) -> tuple[NDArray[np.int32], Bytes]:
+    """Return the offsets of the texts and their bytes, of which there is always at least one."""
+    if not len(texts):
+        return np.zeros(1, np.int32), np.zeros(1, np.uint8)
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, texts.offset * 4)
+    if not bounds[-1]:
+        return bounds, np.zeros(1, np.uint8)
+    return bounds, np.frombuffer(data, np.uint8, bounds[-1])
+
+
+def from_bytes(offsets: NDArray[np.int32], data: Bytes) -> pa.Array:
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(data))
+
+
+_SIGNS = byte_set("+-")
+
+
+class Shapes:
+    """Texts with every digit written as 9, except a leading 0 or 1: `-0.25` is `-0.99`.
+
+    A million numbers or dates have a few dozen shapes, so a pattern is tried on those alone.
+    """
+
+    def __init__(self, texts: pa.Array) -> None:
+        self._offsets, self._data = offsets, data = to_bytes(texts)
+        shaped = np.frombuffer(bytearray(data.data).translate(_ALL_NINES), np.uint8)
+        leading = offsets[:-1] + _SIGNS.take(data.take(offsets[:-1], mode="clip"))
+        leading = np.minimum(leading, len(data) - 1)
+        leading = leading[data.take(leading) <= ord("1")]
+        shaped[leading] = data.take(leading)
+        encoded = from_bytes(offsets, shaped).dictionary_encode()
+        self.distinct: pa.Array = encoded.dictionary
+        self.codes: NDArray[np.int32] = np.asarray(encoded.indices)
+        """For each text, where its shape is in `distinct`."""
+
+    def groups(self, pattern: str) -> Iterator[tuple[str, NDArray[np.intp], Bytes]]:
+        """Yield each shape that matches, the places of its texts, and their bytes, a row each."""
+        order = np.argsort(self.codes)
+        bounds = np.searchsorted(self.codes[order], np.arange(len(self.distinct) + 1))
+        for code in np.flatnonzero(matches(self.distinct, pattern)):
+            shape, places = self.distinct[code].as_py(), order[bounds[code] : bounds[code + 1]]
+            windows = np.lib.stride_tricks.sliding_window_view(self._data, len(shape.encode()))
+            yield shape, places, windows[self._offsets[places]]
+
+
+# How numbers, logicals and special missing values are spelled.
+
+SPECIAL_MISSING = r"\.[A-Za-z_]|[A-Z_]"
+"""As SAS programs write it, and as PROC EXPORT does."""
+
+LONG_NUMBER = r"(?:\D*\d){16}.*|.*[eE][-+]?\d{3}"
+"""A double holds any number but these, which have over 15 digits or a vast exponent."""
+
+_LOGICALS = ["true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"]
+
+
+def number_pattern(decimal: str, *, grouped: bool) -> str:
+    whole = r"\d+"
+    if grouped:
+        whole += rf"|[1-9]\d{{0,2}}(?:[{_thousands(decimal)}]\d{{3}})+"
+    return rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d{{1,3}})?"
+
+
+def _thousands(decimal: str) -> str:
+    return f"{',' if decimal == '.' else '.'}\u00a0\u202f"
+
+
+def _with_point(texts: pa.Array, decimal: str) -> pa.Array:
+    """Respell numbers with a decimal point and no thousands separators."""
+    _, data = to_bytes(texts)
+    for separator in _thousands(decimal):
+        if (data == separator.encode()[0]).any():
+            texts = pc.replace_substring(texts, separator, "")
+    return pc.replace_substring(texts, ",", ".") if decimal == "," else texts
+
+
+def numbers(texts: pa.Array, decimal: str) -> pa.Array:
+    """Parse texts that match `number_pattern`."""
+    return _with_point(texts, decimal).cast(pa.float64())
+
+
+def are_exact(texts: pa.Array, decimal: str) -> Mask:
+    """Whether a double holds every digit of each of these numbers."""
+    texts = _with_point(texts, decimal)
+    shortest = texts.cast(pa.float64()).cast(pa.string())
+    exact = mask(pc.equal(shortest, texts)) & mask(pc.match_substring(texts, "."))
+    exact[~exact] = [_survives(text) for text in texts.filter(~exact).to_pylist()]
+    return exact
+
+
+def _survives(text: str) -> bool:
+    value, written = float(text), Decimal(text)
+    if text.lstrip("+-").isdigit():
+        return abs(written) <= 2**53
+    digits = len(written.as_tuple().digits)
+    return math.isfinite(value) and written in (
+        Decimal(repr(value)),
+        Decimal(f"{value:.{digits - 1}e}"),
+    )
+
+
+def logicals(texts: pa.Array) -> pa.Array:
+    """Parse logicals. Other text gives null."""
+    return pc.less(pc.index_in(pc.ascii_lower(texts), pa.array(_LOGICALS)), len(_LOGICALS) // 2)
+
+
+def special_codes(texts: pa.Array) -> pa.Array:
+    """Spell special missing values as `.A`."""
+    return pc.replace_substring_regex(pc.ascii_upper(texts), r"^.*(.)$", r".\1")
+
+
+# How dates and times are spelled. Each parser gives null for other text.
+
+Integers = NDArray[np.signedinteger]
+
+DAY_US = 86_400_000_000
+DATE_LIKE = r"\d{1,4}([-/.]\d{1,2}[-/.]|[- /]?[A-Za-z]{3}[- /]?)\d{1,4}([T :]\d.*)?"
+TIME_LIKE = r"\d+:\d\d(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_CLOCK = (
+    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:[.,](?P<micro>\d{1,6})(?P<finer>\d+)?)?)?"
+    r"(?: ?(?P<half>[AaPp])[Mm])?"
+)
+_ISO_DATE = r"(?P<iso_year>\d{4})[-/](?P<iso_month>\d{1,2})[-/](?P<iso_day>\d{1,2})"
+_MOMENT = (
+    rf"(?:{_ISO_DATE}"
+    rf"|(?:(?P<day>\d{{1,2}})[- /]?(?P<month>(?i:{'|'.join(_MONTHS)}))[- /]?"
+    r"|(?P<first>\d{1,2})[-/.](?P<next>\d{1,2})[-/.])(?P<year>\d{4}))"
+    rf"(?:[T :]{_CLOCK})?"
+)
+ZONED = (
+    rf"{_ISO_DATE}[T ]{_CLOCK} ?"
+    r"(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)"
+)
+_WORDS = {
+    "month": {name: number for number, name in enumerate(_MONTHS, 1)},
+    "half": {"a": 1, "p": 2},
+    "sign": {"+": 1, "-": -1},
+}
+"""The number that stands for each part that is not written in digits."""
+
+_MONTH_STARTS = (
+    np.arange("0001-01", "10000-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
+)
+"""In days from 1970."""
+
+
+def _as_number(name: str, written: str, digits: Bytes) -> int | Integers:
+    """Return one part of texts of the same shape. Each row of `digits` is one decimal place."""
+    if name in _WORDS:
+        return _WORDS[name][written.lower()]
+    if name == "finer":
+        return np.asarray(digits.max(axis=0), np.int32)
+    number = np.zeros(digits.shape[1], np.int32)
+    for place in digits:
+        number = number * 10 + place
+    return number * 10 ** (6 - len(written)) if name == "micro" else number
+
+
+class _Parts:
+    """The named groups of a pattern in each text, as numbers. A part that is absent is 0."""
+
+    def __init__(self, texts: pa.Array, pattern: str) -> None:
+        self._parts: dict[str, Integers] = defaultdict(lambda: np.zeros(len(texts), np.int32))
+        self._matched = np.zeros(len(texts), bool)
+        for shape, places, data in Shapes(texts).groups(pattern):
+            if not (found := re.fullmatch(pattern, shape, re.ASCII)):
+                continue
+            self._matched[places] = True
+            digits = np.ascontiguousarray(data.T) - ord("0")
+            for name, written in found.groupdict().items():
+                if written is not None:
+                    part = digits[found.start(name) : found.end(name)]
+                    self._parts[name][places] = _as_number(name, written, part)
+
+    def __getitem__(self, name: str) -> Integers:
+        return self._parts[name]
+
+    def time_of_day(self) -> tuple[Integers, Mask]:
+        """Return microseconds from midnight, and where they are valid."""
+        hour, minute, second, half = self["hour"], self["minute"], self["second"], self["half"]
+        valid = np.where(half, (hour >= 1) & (hour <= 12), hour < 24)
+        valid &= self._matched & (minute < 60) & (second < 60) & (self["finer"] == 0)
+        hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
+        seconds = (hour * 60 + minute) * 60 + second
+        return seconds.astype(np.int64) * 1_000_000 + self["micro"], valid
+
+    def moment(self, order: DateOrder) -> tuple[Integers, Mask]:
+        """Return microseconds from 1970, and where they are valid."""
+        day_part, month_part = ("first", "next") if order == "dmy" else ("next", "first")
+        year = self["year"] + self["iso_year"]
+        month = self[month_part] + self["month"] + self["iso_month"]
+        day = self[day_part] + self["day"] + self["iso_day"]
+        months = (year - 1) * 12 + month - 1
+        days = _MONTH_STARTS.take(months, mode="clip") + day - 1
+        micros, valid = self.time_of_day()
+        valid &= (year >= 1) & (month >= 1) & (month <= 12) & (day >= 1)
+        valid &= days < _MONTH_STARTS.take(months + 1, mode="clip")
+        return days * DAY_US + micros, valid
+
+    def as_timestamps(self, order: DateOrder) -> pa.Array:
+        micros, valid = self.moment(order)
+        return pa.array(micros, pa.timestamp("us"), mask=~valid)
+
+
+def moments(texts: pa.Array, *orders: DateOrder) -> list[pa.Array]:
+    """Parse dates, with or without a time of day, as timestamps: once for each of `orders`."""
+    parts = _Parts(texts, _MOMENT)
+    if not parts["first"].any():  # No date here depends on the order.
+        return [parts.as_timestamps("dmy")] * len(orders)
+    return [parts.as_timestamps(order) for order in orders]
+
+
+def zoned_moments(texts: pa.Array) -> pa.Array:
+    """Parse ISO dates and times that end with a zone, as timestamps in UTC."""
+    parts = _Parts(texts, ZONED)
+    micros, valid = parts.moment("dmy")
+    minutes_ahead = parts["sign"] * (parts["zone_hour"] * 60 + parts["zone_minute"])
+    micros -= minutes_ahead.astype(np.int64) * 60_000_000
+    valid &= (parts["zone_hour"] < 24) & (parts["zone_minute"] < 60)
+    valid &= (micros >= _MONTH_STARTS[0] * DAY_US) & (micros < _MONTH_STARTS[-1] * DAY_US)
+    return pa.array(micros, pa.timestamp("us"), mask=~valid)
+
+
+def times(texts: pa.Array) -> pa.Array:
+    micros, valid = _Parts(texts, _CLOCK).time_of_day()
+    return pa.array(micros, pa.time64("us"), mask=~valid)
+
+
+# What a cell could be, judged by its text alone.
 
 Fits = NDArray[np.uint32]
 
@@ -92,29 +349,29 @@ def _candidate_fits(texts: pa.Array, missing_marks: Sequence[str]) -> Fits:
         return np.flatnonzero(found.take(shapes.codes) if found.any() else [])
 
     # What is left depends on the digits themselves.
-    long = shaped_like(spelling.LONG_NUMBER)
+    long = shaped_like(LONG_NUMBER)
     for decimal, fit in NUMBERS.items():
         if len(places := long[has(fits[long], fit)]):
-            inexact = places[~spelling.are_exact(texts.take(places), decimal)]
+            inexact = places[~are_exact(texts.take(places), decimal)]
             fits[inexact] &= ANYTHING ^ (fit | _UNGROUPED[decimal]).value
-    if len(places := shaped_like(moments.DATE_LIKE)):
+    if len(places := shaped_like(DATE_LIKE)):
         fits[places] |= _date_fits(texts.take(places))
-    if len(places := shaped_like(moments.ZONED)):
-        fits[places] |= _bit(Fit.ZONED, mask(moments.zoned_moments(texts.take(places)).is_valid()))
-    if len(places := shaped_like(moments.TIME_LIKE)):
-        fits[places] |= _bit(Fit.TIME, mask(moments.times(texts.take(places)).is_valid()))
+    if len(places := shaped_like(ZONED)):
+        fits[places] |= _bit(Fit.ZONED, mask(zoned_moments(texts.take(places)).is_valid()))
+    if len(places := shaped_like(TIME_LIKE)):
+        fits[places] |= _bit(Fit.TIME, mask(times(texts.take(places)).is_valid()))
     return fits
 
 
 def _shape_fits(shapes: pa.Array) -> Fits:
     numeral = matches(shapes, _NUMERAL)
-    dated, timed = matches(shapes, moments.DATE_LIKE), matches(shapes, moments.TIME_LIKE)
+    dated, timed = matches(shapes, DATE_LIKE), matches(shapes, TIME_LIKE)
     colons = np.asarray(pc.count_substring(shapes, ":"))
     unproven = matches(shapes, r"[^.,]*|[-+]?[1-9]\d{0,2}[.,]\d{3}")
     fits = (
-        _bit(Fit.LOGICAL, mask(spelling.logicals(shapes).is_valid()))
+        _bit(Fit.LOGICAL, mask(logicals(shapes).is_valid()))
         | _bit(Fit.TRUE_FALSE, matches(pc.ascii_lower(shapes), "true|false"))
-        | _bit(Fit.SPECIAL_MISSING, matches(shapes, spelling.SPECIAL_MISSING))
+        | _bit(Fit.SPECIAL_MISSING, matches(shapes, SPECIAL_MISSING))
         | _bit(Fit.VALUE, numeral | dated | timed)
         | _bit(Fit.NO_CODE, numeral & ~matches(shapes, r"[-+]?0\d.*|\+\d[\d ]{6,}"))
         | _bit(Fit.UNPROVEN_MARK, numeral & unproven)
@@ -124,18 +381,18 @@ def _shape_fits(shapes: pa.Array) -> Fits:
     )
     for decimal in NUMBERS:
         for grouped, fit in ((True, NUMBERS[decimal]), (False, _UNGROUPED[decimal])):
-            fits |= _bit(fit, matches(shapes, spelling.number_pattern(decimal, grouped=grouped)))
+            fits |= _bit(fit, matches(shapes, number_pattern(decimal, grouped=grouped)))
     return fits
 
 
 def _date_fits(texts: pa.Array) -> Fits:
-    dmy, mdy = moments.moments(texts, "dmy", "mdy")
+    dmy, mdy = moments(texts, "dmy", "mdy")
     micros = np.asarray(pc.coalesce(dmy, mdy).cast(pa.int64()).fill_null(0))
     return (
         _bit(Fit.DMY, mask(dmy.is_valid()))
         | _bit(Fit.MDY, mask(mdy.is_valid()))
         | _bit(Fit.EITHER_ORDER, mask(pc.equal(dmy, mdy)))
-        | _bit(Fit.MIDNIGHT, micros % moments.DAY_US == 0)
+        | _bit(Fit.MIDNIGHT, micros % DAY_US == 0)
     )
 
 

@@ -12,13 +12,15 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.table import Chunk, Column, SourceTable, StartOver, refusal
+from hvti_assets.sources.table import Chunk, Column, ReadOptions, SourceTable, StartOver, refusal
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, UnevenRow, unquote
-from hvti_assets.sources.tabular.column_types import TypeChooser
-from hvti_assets.sources.tabular.current_version import CurrentVersion
-from hvti_assets.sources.tabular.header import Header, find_header
-from hvti_assets.sources.tabular.reading import Reading, read_columns, special_missings
+from hvti_assets.sources.tabular.column_types import (
+    Reading,
+    TypeChooser,
+    read_columns,
+    special_missings,
+)
+from hvti_assets.sources.tabular.header import CurrentVersion, Header, find_header
 from hvti_assets.sources.tabular.survey import Survey
 
 BLOCK_CELLS = 1 << 20

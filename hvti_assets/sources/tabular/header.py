@@ -1,24 +1,169 @@
 """Find the row of column names. A row of data must never be taken for it: names are published."""
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
-from hvti_assets.errors import HvtiError
-from hvti_assets.sources.options import ReadOptions
-from hvti_assets.sources.table import refusal
+from hvti_assets.errors import HvtiError, listing
+from hvti_assets.names import ColumnNames
+from hvti_assets.sources.table import ColumnType, ReadOptions, refusal, type_name
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, unquote
-from hvti_assets.sources.tabular.current_version import CurrentVersion
 from hvti_assets.sources.tabular.fits import Fit, has, is_value
-from hvti_assets.sources.tabular.header_signs import (
-    could_be_missing,
-    is_never_a_name,
-    resembles_data,
-    stands_apart,
-    was_registered,
+
+# What the dataset's current version says about the columns of a new file.
+
+_KINDS: dict[str, ColumnType] = {kind: kind for kind in get_args(ColumnType)}
+
+
+class CurrentVersion:
+    """Has no columns if there is no such version, or if its file cannot be read."""
+
+    def __init__(self, parquet: Path | None) -> None:
+        self._parquet = parquet
+        try:
+            fields = list(pq.read_schema(parquet)) if parquet else []
+        except (OSError, pa.ArrowInvalid):
+            fields = []
+        self._types = {field.name: field.type for field in fields}
+        self.names = ColumnNames(self._types)
+
+    def kind(self, name: str) -> ColumnType | None:
+        if name not in self.names:
+            return None
+        return _KINDS.get(type_name(self._types[self.names[name]]))
+
+    def has_values(self, name: str) -> bool:
+        try:
+            with pq.ParquetFile(self._parquet) as file:
+                batches = file.iter_batches(columns=[self.names[name]])
+                return any(batch.column(0).null_count < len(batch) for batch in batches)
+        except (OSError, pa.ArrowInvalid):
+            return False
+
+
+# Give each column a name of its own.
+
+
+def unique_names(written: Sequence[str]) -> list[str]:
+    """Call an unnamed third column `column_3`, and a second `age`, in any case, `age_2`."""
+    in_file = ColumnNames(written)
+    last_suffix: dict[str, int] = {}
+    names: dict[str, str] = {}
+    for number, name in enumerate(written, 1):
+        stem = unique = name or f"column_{number}"
+        while unique.lower() in names or (unique != name and unique in in_file):
+            last_suffix[stem.lower()] = suffix = last_suffix.get(stem.lower(), 1) + 1
+            unique = f"{stem}_{suffix}"
+        names[unique.lower()] = unique
+    return list(names.values())
+
+
+def renaming_notes(written: Sequence[str], names: Sequence[str], kept: Iterable[int]) -> list[str]:
+    """Say which of the columns at the places `kept` got another name than the one written."""
+    notes, numbered = [], []
+    for place in kept:
+        if not written[place]:
+            notes.append(f"Column {place + 1} has no name and is called '{names[place]}'.")
+        elif written[place] != names[place]:
+            numbered.append(f"'{names[place]}'")
+    if numbered:
+        notes.append(f"Repeated column names were numbered: {listing(numbered)}.")
+    return notes
+
+
+# Signs that a row of words holds column names, or that it is data.
+
+Cells = Sequence[str]
+
+_MISSING_MARK = re.compile(
+    r"\.[a-z_]?|[-\u2013\u2014?*.]+|\(?null\)?|#?n/a|n\.a\.?|nan|nat|\\n|[-+]?inf", re.IGNORECASE
 )
+_BOUND = re.compile(
+    r"[<>\u2264\u2265].+|=[<>].+|[\d.,]+ ?\+( ?y[a-z]*)?|(over|under|above|below) [\d.,]+"
+    r"|[\d.,]+ (or|and) (older|over|above|more|younger|under|below|less)",
+    re.IGNORECASE,
+)
+_MISSING_OR_NAME = re.compile(
+    r"na|nd|nk|nil|none|missing|unk|unknown|not (done|known|available|applicable|recorded)",
+    re.IGNORECASE,
+)
+"""Each of these also names columns: NA is sodium."""
+_DIGIT = re.compile(r"\d")
+_WORDS = re.compile(r"[^\d@]+")
+# Three digits in a row are more like a subject's code than a name.
+_LOWER, _UPPER = _VARIABLE_NAMES = [
+    re.compile(rf"(?!.*\d{{3}})[{letters}_][{letters}\d_.]*") for letters in ("a-z", "A-Z")
+]
+_NO_SURNAME = re.compile(r".*_.*|P?ID|.*(?:SUBJ|STUDY)ID")
+
+
+def is_never_a_name(cell: str) -> bool:
+    """Whether a cell is a missing mark such as NULL, or a bound such as >89."""
+    text = unquote(cell)
+    return bool(_MISSING_MARK.fullmatch(text) or _BOUND.fullmatch(text))
+
+
+def could_be_missing(cell: str) -> bool:
+    """Whether a cell could stand for a value, and so is no sign of a header."""
+    return is_never_a_name(cell) or bool(_MISSING_OR_NAME.fullmatch(unquote(cell)))
+
+
+def resembles_data(row: Cells, below: Sequence[Cells], proven: bool) -> bool:
+    """Whether a name is shaped like the codes under it or, failing proof, recurs among them."""
+    for column, name in enumerate(map(unquote, row)):
+        shape = _DIGIT.sub("0", name)
+        if proven and "00" not in shape:
+            continue
+        under = set(_under(column, below))
+        if name in under and not proven:
+            return True
+        others = under - {name}
+        if "00" in shape and others and all(_DIGIT.sub("0", text) == shape for text in others):
+            return True
+    return False
+
+
+def stands_apart(row: Cells, below: Sequence[Cells]) -> bool:
+    """Whether a row above nothing but text is unlike it in a way that data hardly ever is."""
+    if any(map(could_be_missing, row)):
+        return False
+    if not below:  # With nothing to compare them with, capitals alone could be a patient's name.
+        return _is_all(_LOWER, row) or (
+            _is_all(_UPPER, row) and any(_NO_SURNAME.fullmatch(unquote(cell)) for cell in row)
+        )
+    # Variable names in the next row would make this one a title.
+    if not any(_is_all(style, below[0]) for style in _VARIABLE_NAMES):
+        for style in _VARIABLE_NAMES:
+            if _is_all(style, row) and not any(_is_all(style, cells) for cells in below):
+                return True
+    for column, name in enumerate(map(unquote, row)):
+        under = _under(column, below)
+        are_codes = len(below) == sum(bool(_DIGIT.search(text)) for text in under)
+        if are_codes and _WORDS.fullmatch(name):
+            return True
+    return False
+
+
+def was_registered(row: Cells, current: CurrentVersion) -> bool:
+    """Whether most of a row is among the column names of the dataset's current version."""
+    names = [name for name in map(unquote, row) if name]
+    return 2 * sum(name in current.names for name in names) > len(names)
+
+
+def _under(column: int, below: Sequence[Cells]) -> list[str]:
+    return [text for cells in below if column < len(cells) and (text := unquote(cells[column]))]
+
+
+def _is_all(style: re.Pattern[str], row: Cells) -> bool:
+    return all(style.fullmatch(text) for text in map(unquote, row) if text)
+
+
+# Find the row of column names. A row of data must never be taken for it: names are published.
 
 MAX_TITLE_ROWS = 100
 _SAMPLE_ROWS = 2 * MAX_TITLE_ROWS

@@ -5,20 +5,157 @@ import gzip
 import lzma
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from rdata.parser import RObjectType
 
-from hvti_assets.sources.options import ReadOptions
+from hvti_assets.errors import count
+from hvti_assets.sources.numeric_columns import Calendar, Clock
 from hvti_assets.sources.r_objects import MAX_BYTES, PARSE_ERRORS, RValue, described, parse
-from hvti_assets.sources.table import SPECIAL_SCHEMA, Chunk, Column, SourceTable, refusal
-from hvti_assets.sources.tabular.naming import renaming_notes, unique_names
-from hvti_assets.sources.tabular.rds_columns import UnfitError, read_vector
+from hvti_assets.sources.table import (
+    SPECIAL_SCHEMA,
+    Chunk,
+    Column,
+    ReadOptions,
+    SourceTable,
+    number_code,
+    refusal,
+)
+from hvti_assets.sources.tabular.header import renaming_notes, unique_names
+
+# One column of an R data frame, as an Arrow array.
+
+_SECOND = 1_000_000
+_DAY = 86_400 * _SECOND
+_R = Calendar(date(1970, 1, 1), _DAY, _SECOND)
+_UNITS = {
+    "secs": _SECOND,
+    "mins": 60 * _SECOND,
+    "hours": 3600 * _SECOND,
+    "days": _DAY,
+    "weeks": 7 * _DAY,
+}
+
+# Any other class may give its numbers a meaning that they would lose here.
+_KNOWN_CLASSES = {
+    "AsIs", "Date", "IDate", "ITime", "POSIXct", "POSIXt", "array", "character", "difftime",
+    "double", "factor", "glue", "haven_labelled", "haven_labelled_spss", "hms", "integer",
+    "integer64", "labelled", "logical", "matrix", "noquote", "numeric", "ordered", "vctrs_vctr",
+}  # fmt: skip
+_KNOWN_TYPES = (RObjectType.LGL, RObjectType.INT, RObjectType.REAL, RObjectType.STR)
+
+
+class UnfitError(Exception):
+    """A column cannot be read exactly."""
+
+    def __init__(self, what: str, next_step: str) -> None:
+        self.what, self.next_step = what, next_step
+
+
+@dataclass
+class Vector:
+    values: pa.Array
+    special: dict[int, str] = field(default_factory=dict)
+    """Special missing codes, by row."""
+    notes: list[str] = field(default_factory=list)
+    """Each continues the column's name."""
+
+
+def read_vector(vector: RValue) -> Vector:
+    classes = vector.texts_of("class")
+    advice = "make it numbers, text, a factor, a Date or a POSIXct in R, and save it again"
+    if unknown := [name for name in classes if name not in _KNOWN_CLASSES]:
+        raise UnfitError(f"values of class {unknown[0]}", advice)
+    if vector.type not in _KNOWN_TYPES:
+        raise UnfitError("lists, raw bytes or complex numbers", advice)
+    if "factor" in classes:
+        return Vector(_factor(vector, "ordered" in classes))
+    if "integer64" in classes:
+        whole = vector.value.view(np.int64)
+        return Vector(pa.array(whole, mask=whole == np.iinfo(np.int64).min))
+    if vector.type == RObjectType.STR:
+        return _without_declared_missing(vector, Vector(pa.array(vector.texts(), pa.string())))
+    read = Vector(vector.numbers(), vector.tagged_missing())
+    if "Date" in classes:
+        return _on_clock(read, _DAY, pa.date32(), pa.timestamp("us"))
+    if "POSIXct" in classes:
+        return _on_clock(read, _SECOND, pa.timestamp("us", _zone(vector, read.notes)))
+    if "hms" in classes or "ITime" in classes:
+        return _on_clock(read, _SECOND, pa.time64("us"), pa.duration("us"))
+    if "difftime" in classes:
+        return _on_clock(read, _UNITS[vector.texts_of("units")[0]], pa.duration("us"))
+    return _without_declared_missing(vector, read)
+
+
+def _factor(vector: RValue, ordered: bool) -> pa.Array:
+    levels = vector.attributes["levels"].texts()
+    if None in levels or len(set(levels)) < len(levels):
+        raise UnfitError(
+            "a factor with NA or a repeat among its levels",
+            "give each level a name of its own in R",
+        )
+    indices = pc.subtract(vector.numbers(), 1).cast(pa.int32())
+    return pa.DictionaryArray.from_arrays(indices, pa.array(levels, pa.string()), ordered=ordered)
+
+
+def _zone(vector: RValue, notes: list[str]) -> str | None:
+    """Return a datetime's zone. UTC is how R marks a clock time that has none, as SAS's have."""
+    zone = next(iter(vector.texts_of("tzone")), "")
+    if zone in ("UTC", "GMT"):
+        return None
+    try:
+        return ZoneInfo(zone).key
+    except (LookupError, ValueError, OSError):
+        notes.append("names no known time zone, so its instants are shown in UTC")
+        return "UTC"
+
+
+def _on_clock(read: Vector, unit: int, *types: pa.DataType) -> Vector:
+    """Give counts of time the first of these types that holds them all."""
+    counts = read.values.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    for kind in types:
+        if found := Clock(_R, unit, rounds=True).read(counts, kind):
+            read.values, rounded = found
+            if kind != types[0]:
+                read.notes.append(f"is stored as {kind}, since not every value fits {types[0]}")
+            if rounded:
+                read.notes.append(f"has {count(rounded, 'value')} rounded to the microsecond")
+            return read
+    read.values = read.values.cast(pa.float64())
+    read.notes = ["is stored as the number that R holds, since a value is infinite or out of range"]
+    return read
+
+
+def _without_declared_missing(vector: RValue, read: Vector) -> Vector:
+    """Make SPSS's user-missing values missing, as they are in R, and keep their codes."""
+    codes, span = vector.attributes.get("na_values"), vector.attributes.get("na_range")
+    if codes is None and span is None:
+        return read
+    values, is_text = read.values, vector.type == RObjectType.STR
+    missing = pa.repeat(False, len(values))
+    if codes:
+        listed = pa.array(codes.texts()) if is_text else codes.numbers()
+        missing = pc.is_in(values, listed.cast(values.type), skip_nulls=True)
+    if span:
+        low, high = span.texts() if is_text else span.numbers().to_pylist()
+        within = pc.and_(pc.greater_equal(values, low), pc.less_equal(values, high))
+        missing = pc.or_(missing, within.fill_null(False))
+    rows = pc.indices_nonzero(missing).to_pylist()
+    for row, code in zip(rows, values.filter(missing).to_pylist(), strict=True):
+        read.special[row] = code if is_text else number_code(code)
+    read.values = pc.if_else(missing, None, values)
+    return read
+
+
+# A data frame that R saved with saveRDS().
 
 _CHUNK_ROWS = 1 << 17
 _OPENERS: dict[bytes, Callable[..., Any]] = {

@@ -1,0 +1,222 @@
+"""The commands that look into a study, and write nothing in it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from hvti_assets.cli.common import (
+    Output,
+    json_option,
+    reporting,
+    study_command,
+    study_or_master_command,
+)
+from hvti_assets.errors import HvtiError, HvtiWarning
+from hvti_assets.progress import bar
+from hvti_assets.results import Finding, Records
+
+if TYPE_CHECKING:
+    from hvti_assets.master import Master
+    from hvti_assets.review.report import Review
+    from hvti_assets.study import Study
+
+
+# The commands that say what state a study, a master or a folder of them is in.
+
+_place_option = click.option(
+    "--study",
+    "place",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A study, a master, or a folder of them. Default: this folder, or the study above it.",
+)
+
+
+@click.command()
+@_place_option
+@json_option
+@reporting
+def status(out: Output, place: Path | None) -> None:
+    """Show the state of each dataset, analysis set and master.
+
+    For a folder of studies, also list what needs attention. Exit 1 if one cannot be read.
+    """
+    from hvti_assets.health.status import folders_at, status_of
+    from hvti_assets.study import open_study
+
+    if folders := folders_at(place):
+        rows = status_of(folders, bar)
+        out.say(rows)
+    else:
+        study = open_study(place)
+        rows = study.status()
+        out.say(f"{study.name} ({study.root})\n\n{rows}")
+    out.finish(rows, any(row.kind == "study" for row in rows))
+
+
+@click.command()
+@click.option(
+    "--deep", is_flag=True, help="Also read each unchanged source again, and compare every cell."
+)
+@click.option("--mirror", is_flag=True, help="Also check the mirror's copy.")
+@_place_option
+@json_option
+@reporting
+def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
+    """Check every registered file against its checksum. Exit 1 on any FAIL."""
+    from hvti_assets.health.status import folders_at, verification_of
+    from hvti_assets.study import open_study
+
+    def verify_study(root: Path | None) -> Records[Finding]:
+        study = open_study(root)
+        # Among several studies, those that have no mirror are no mistake.
+        with_mirror = mirror and (not folders or bool(study.folder().config.pipeline.mirror))
+        with warnings.catch_warnings(action="ignore", category=HvtiWarning):
+            return study.verify(deep=deep, mirror=with_mirror)
+
+    if folders := folders_at(place):
+        findings = verification_of(folders, verify_study, deep, bar)
+    else:
+        findings = verify_study(place)
+    for finding in findings:
+        where = f"{finding.study}: " if finding.study else ""
+        out.say(f"{finding.status:<8}{where}{finding.file}")
+        if not finding.routine:
+            out.say(f"{'':<8}{finding.message}")
+    out.say("\n".join(findings.footer))
+    out.finish(findings, any(finding.status == "FAIL" for finding in findings))
+
+
+# The commands that look into a study's past.
+
+
+@click.command()
+@click.argument("name", required=False)
+@study_or_master_command
+def history(out: Output, study: Study | Master, name: str | None) -> None:
+    """List a dataset's versions or a set's cuts, newest first. With no NAME, all that happened."""
+    from hvti_assets.master import Master
+
+    rows: Sequence[object]
+    if isinstance(study, Master):
+        rows = study.history()
+    else:
+        rows = study.history(name) if name else study.log()
+    out.say(rows)
+    out.finish(rows)
+
+
+@click.command()
+@click.argument("name")
+@click.argument("version", required=False)
+@study_command
+def uses(out: Output, study: Study, name: str, version: str | None) -> None:
+    """List what rests on a version, by default the current one."""
+    rows = study.uses(name, version)
+    out.say(rows)
+    out.finish(rows)
+
+
+# The commands that say what changed.
+
+_out_option = click.option(
+    "--out",
+    "file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Write the changed cells and rows, which are patient data, to a .csv, .xlsx or .parquet.",
+)
+
+
+def _show(out: Output, compare: Callable[[], Review], file: Path | None) -> None:
+    if file:
+        from hvti_assets.review.saving import check_target
+
+        check_target(file.expanduser())
+    report = compare()
+    out.say(report)
+    if file:
+        out.say(f"Wrote the changed cells and rows to {report.save(file)}. They are patient data.")
+    out.finish(report.to_dict())
+
+
+@click.command()
+@click.argument("name", required=False)
+@_out_option
+@study_or_master_command
+def review(out: Output, study: Study | Master, name: str | None, file: Path | None) -> None:
+    """Show what a rebuild changed, writing nothing. With no NAME, all that is waiting."""
+    from hvti_assets.master import Master
+
+    if isinstance(study, Master):
+        return _show(out, study.review, file)
+    if name:
+        return _show(out, lambda: study.review(name), file)
+    names = _waiting(study)
+    if file and len(names) != 1:
+        raise click.UsageError("--out is for one dataset. Give its NAME.")
+    if file:
+        return _show(out, lambda: study.review(names[0]), file)
+    reports: list[Review] = []
+    documents = []
+    for waiting in names:
+        try:
+            reports.append(study.review(waiting))
+            documents.append(reports[-1].to_dict())
+        except HvtiError as error:
+            out.complain(f"{waiting}: error: {error}")
+            documents.append({"dataset": waiting, "error": str(error)})
+    reports.sort(key=lambda report: not report.alarming)
+    overview = "\n".join(f"{report.dataset}: {report.summary()}" for report in reports)
+    details = [str(report) for report in reports if report.changed]
+    out.say("\n\n".join([overview, *details]) if names else "No newer file is waiting.")
+    return out.finish(documents, len(reports) < len(names))
+
+
+def _waiting(study: Study) -> list[str]:
+    datasets = study.folder().datasets
+    return [
+        row.name
+        for row in study.status()
+        if row.kind == "dataset" and not datasets[row.name].skipped
+        if row.state in ("new", "waiting", "held")
+        or (row.state == "stale" and datasets[row.name].query)
+        if row.state != "new" or not datasets[row.name].is_derived
+    ]
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.argument("old", required=False)
+@click.argument("new", required=False)
+@click.option("--from", "since", metavar="TAG", help="Compare the whole study with this tag.")
+@click.option("--to", "until", metavar="TAG", help="With --from. Default: the study as it stands.")
+@_out_option
+@study_command
+def diff(
+    out: Output,
+    study: Study,
+    name: str | None,
+    old: str | None,
+    new: str | None,
+    since: str | None,
+    until: str | None,
+    file: Path | None,
+) -> None:
+    """Show what changed from version OLD to NEW, by default the last two, or since a tag."""
+    if since is None:
+        if name is None or until:
+            raise click.UsageError("Give a NAME, or --from TAG for the whole study.")
+        return _show(out, lambda: study.diff(name, old, new), file)
+    if old or (file and not name):
+        raise click.UsageError("--from takes no versions, and --out needs a NAME.")
+    if name:
+        return _show(out, lambda: study.diff(name, *study.tagged(name, since, until)), file)
+    changes = study.changes(since, until)
+    out.say(changes)
+    return out.finish(changes)

@@ -1,0 +1,1 @@
+"""Tables written for a collaborator, with their dictionary and checksums."""

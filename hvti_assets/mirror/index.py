@@ -1,0 +1,319 @@
+"""What belongs in a mirror, what its index says that it has, and how the two stand."""
+
+import hashlib
+import io
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import BaseModel, Field, ValidationError
+
+from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors, listing
+from hvti_assets.files.access import Access
+from hvti_assets.files.yaml_io import MAX_BYTES, FileName
+from hvti_assets.health.git_check import lasting_facts
+from hvti_assets.mirror.store import BRIEF, Address, Store, mirror_of, open_store
+from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
+from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, MIRROR_INDEX_NAME, is_dated
+from hvti_assets.registry.manifest import Manifest
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.version import SIDECAR, Version, companion
+
+# A mirror's index: the study as of its last push. Writing it is that push's commit.
+#
+# Every file lies at `files/<its SHA-256>/<its name>`, so a push overwrites nothing that the earlier
+# index names, even where the study reuses a name.
+
+FORMAT = 1
+FILES = "files"
+
+REPAIR = f"Run `hvti push --check` in the study's own folder, {TELL_DATA_MANAGER}."
+
+Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
+
+class Stored(BaseModel):
+    """One object. Files with equal bytes share it."""
+
+    name: FileName
+    size: int
+    readers: Access = Access()
+    """Who could read it in the study."""
+    readers_inside: Access = Access()
+    """The same, among those who could enter the study's folder."""
+
+
+class Index(BaseModel):
+    format: int = FORMAT
+    study: str
+    folder: str
+    """The one that pushes."""
+    pushed_at: str = ""
+    state: str = ""
+    """The study's `state_digest`."""
+    events: list[str] = []
+    details: list[str] = []
+    has_plain_folders: bool = False
+    """Whether the study has `datasets`, and not `00_datasets`."""
+    documents: dict[str, Checksum] = {}
+    """The manifest, the settings and the saved records, by their paths from the study's folder."""
+    files: dict[FileName, Checksum] = {}
+    """The registered files, by name."""
+    objects: dict[Checksum, Stored] = {}
+
+    @property
+    def holds_a_study(self) -> bool:
+        """False until a first push has finished."""
+        return CONFIG_NAME in self.documents
+
+    def key(self, checksum: str) -> str:
+        return object_key(checksum, self.objects[checksum].name)
+
+
+def object_key(checksum: str, name: str) -> str:
+    return f"{FILES}/{checksum}/{name}"
+
+
+def read_index(store: Store) -> Index | None:
+    data = bytearray()
+    for block in store.blocks(MIRROR_INDEX_NAME):
+        data += block
+        if len(data) > MAX_BYTES:
+            break
+    if not data:
+        return None
+    try:
+        index = Index.model_validate_json(data)
+    except ValidationError:
+        raise IntegrityError(
+            f"{MIRROR_INDEX_NAME} in the mirror {store.address} is damaged. Bring back an earlier "
+            f"copy of it, or push the study to a new place, {TELL_DATA_MANAGER}."
+        ) from None
+    if index.format > FORMAT:
+        raise HvtiError(
+            f"The mirror {store.address} was written by a later release. Upgrade hvti-assets."
+        )
+    return index
+
+
+def require_index(store: Store) -> Index:
+    index = read_index(store)
+    if index is None or not index.holds_a_study:
+        raise HvtiError(
+            f"No study has been pushed to {store.address}. Check the address, or run `hvti push` "
+            "in the study's own folder."
+        )
+    return index
+
+
+def write_index(store: Store, index: Index) -> None:
+    data = index.model_dump_json(indent=1, exclude_none=True).encode()
+    store.replace(MIRROR_INDEX_NAME, io.BytesIO(data), hashlib.sha256(data).hexdigest())
+
+
+def checked_blocks(store: Store, index: Index, name: str, checksum: str | None) -> Iterator[bytes]:
+    """Yield a file's bytes, and raise at their end if they are not the ones that were pushed."""
+    if checksum is None or checksum not in index.objects:
+        raise IntegrityError(
+            f"The mirror {store.address} does not have {name}, which came after its last push. "
+            f"Look for it in another backup, {TELL_DATA_MANAGER}."
+        )
+    digest, size = hashlib.sha256(), 0
+    for block in store.blocks(index.key(checksum)):
+        digest.update(block)
+        size += len(block)
+        if size > index.objects[checksum].size:
+            break
+        yield block
+    if digest.hexdigest() != checksum:
+        fault = "no longer matches its checksum in" if size else "is missing from"
+        raise IntegrityError(f"{name} {fault} the mirror {store.address}. {REPAIR}")
+
+
+# What of a study belongs in its mirror.
+
+
+class Registered(NamedTuple):
+    """A file that the manifest records."""
+
+    name: str
+    sha256: str | None
+    """None for the sidecar of a cut that R wrote."""
+    version: Version | None
+    """None for a source that is itself what is registered."""
+    is_archived: bool
+
+
+def registered_files(manifest: Manifest) -> dict[str, Registered]:
+    """Return, by name, every file that `verify` checks. Purged versions have none."""
+    in_place = {v.parquet for e in manifest.entries for v in (*e.versions[:1], *e.returned)}
+    found: dict[str, Registered] = {}
+    for version in manifest.all_versions():
+        if version.is_purged:
+            continue
+        kept = version.kept_files()
+        files: dict[str, str | None] = {**kept, **version.files()}
+        if version.is_cut:
+            files.setdefault(companion(version.parquet, SIDECAR), None)
+        for name, checksum in files.items():
+            is_archived = name in kept or version.parquet not in in_place
+            found.setdefault(name, Registered(name, checksum, version, is_archived))
+    for entry in manifest.entries:
+        if entry.form == "flat" and entry.source_sha256:
+            found[entry.file] = Registered(entry.file, entry.source_sha256, None, False)
+    return found
+
+
+def settings_files(config: StudyConfig) -> list[str]:
+    """Name the files that people write and that loading reads, from the study's folder."""
+    queries = [derived.sql_file for derived in config.pipeline.derived.values() if derived.sql_file]
+    return list(dict.fromkeys([CONFIG_NAME, *LABEL_FILES, *queries]))
+
+
+def read_documents(study: StudyFolder) -> dict[str, bytes]:
+    """Return the settings and, last, the manifest."""
+    documents = {}
+    for name in settings_files(study.config):
+        with file_errors(f"read {name}"), suppress(FileNotFoundError):
+            documents[name] = (study.root / name).read_bytes()
+    if study.manifest.data is not None:
+        documents[MANIFEST_NAME] = study.manifest.data
+    return documents
+
+
+def read_records(study: StudyFolder) -> dict[str, bytes]:
+    """Return the provenance records that are saved in the study, by their paths from its folder."""
+    from hvti_assets.health.history import (
+        saved_records,  # Dagster's definitions must not load Arrow.
+    )
+
+    with file_errors("read the saved records"):
+        return {
+            path.relative_to(study.root).as_posix(): path.read_bytes()
+            for path, checksums in saved_records(study.root)
+            if checksums  # Any JSON with an empty `data` looks like a record that read nothing.
+        }
+
+
+def is_record(name: str) -> bool:
+    return name.endswith(".json")
+
+
+def digest_of(documents: dict[str, bytes]) -> str:
+    checksums = {name: hashlib.sha256(data).hexdigest() for name, data in documents.items()}
+    return hashlib.sha256(json.dumps(checksums, sort_keys=True).encode()).hexdigest()
+
+
+def state_digest(study: StudyFolder) -> str:
+    """Return a value that changes whenever the manifest or the settings do."""
+    return digest_of(read_documents(study))
+
+
+def events(manifest: Manifest) -> list[str]:
+    """Describe what a manifest never loses once it has it. One that lacks any is behind."""
+    found = []
+    for version in manifest.all_versions():
+        name, record = version.lasting_name, version.record
+        data = f"{version.file} (SHA-256 {version.sha256[:16]})"
+        # R drops the record of a cut or an undated parquet when it writes over one.
+        if version.is_ours and version.is_cut:
+            found.append(f"the cut of {data} made at {record.registered_at}")
+        elif not version.is_cut and is_dated(name):
+            found.append(f"the version {name} (SHA-256 {version.sha256[:16]})")
+        if "position" in record:
+            found.append(f"the withdrawal of {name} at {record.withdrawn_at}")
+        if version.is_purged:
+            found.append(f"the purge of {name} at {record.purged_at}")
+    found += [f"the tag {t.name} made at {t.record.tagged_at}" for t in manifest.tags.values()]
+    found += [f"an export at {export.get('exported_at')}" for export in manifest.exports]
+    return list(dict.fromkeys(found))
+
+
+def details(manifest: Manifest) -> list[str]:
+    """Describe how it records those events. Unlike an event, two studies may share one."""
+    return [
+        f"a record of {name} (digest {hashlib.sha256(repr(values).encode()).hexdigest()[:16]})"
+        for name, values in lasting_facts(manifest.document)
+    ]
+
+
+def is_inside(name: str) -> bool:
+    """Say whether a path stays among a study's own visible files."""
+    path = Path(name)
+    return bool(path.parts) and not path.anchor and not any(p.startswith(".") for p in path.parts)
+
+
+# How a mirror stands to a study: another's, ahead of it, behind it or in step.
+
+
+def mirror_lag(study: StudyFolder) -> str | None:
+    """Say how the study's mirror is behind, if it is. It reads no data, and waits little."""
+    address = mirror_of(study.config, study.root, None)
+    store = open_store(address, BRIEF)
+    index = read_index(store)
+    if (lag := describe_lag(study, address, index)) or index is None:
+        return lag
+    sizes = {key: found.size for key, found in store.listing(FILES, True).items() if found}
+    lost = [one.name for sha, one in index.objects.items() if sizes.get(index.key(sha)) != one.size]
+    return f"The mirror {address} has lost {listing(lost)}. Run `hvti push`." if lost else None
+
+
+def describe_lag(study: StudyFolder, address: Address, index: Index | None) -> str | None:
+    if index is None or not index.holds_a_study:
+        return f"Nothing has been pushed to the mirror {address} yet. Run `hvti push`."
+    if index.state == state_digest(study) and _has_records(index, study):
+        return None
+    require_same_study(address, index, study.root, study.config.study, study.manifest)
+    require_not_ahead(address, index, study.manifest)
+    step = "Run `hvti push`" if is_pusher(index, study.root) else f"Push from {index.folder}"
+    return (
+        f"The mirror {address} is behind: the study has changed since it was pushed at "
+        f"{index.pushed_at}. {step}."
+    )
+
+
+def _has_records(index: Index, study: StudyFolder) -> bool:
+    return all(
+        index.documents.get(name) == hashlib.sha256(data).hexdigest()
+        for name, data in read_records(study).items()
+    )
+
+
+def is_pusher(index: Index, root: Path) -> bool:
+    return index.folder == str(root.resolve())
+
+
+def require_same_study(
+    address: Address, index: Index, root: Path, name: str | None, manifest: Manifest | None
+) -> None:
+    """Refuse another study's mirror. A name or a manifest that is lost is None."""
+    own = set(events(manifest)) if manifest else set()
+    shares_history = not own.isdisjoint(index.events)
+    has_other_history = bool(own and index.events) and not shares_history
+    was_renamed = is_pusher(index, root) and (shares_history or not index.events)
+    if has_other_history or (name not in (None, index.study) and not was_renamed):
+        raise HvtiError(
+            f"The mirror {address} holds another study: '{index.study}', pushed from "
+            f"{index.folder}. Nothing was changed. Give each study a mirror of its own."
+        )
+
+
+def lacking(index: Index, manifest: Manifest) -> str | None:
+    """Name something that the mirror records and this manifest does not."""
+    own = {*events(manifest), *details(manifest)}
+    return next((event for event in (*index.events, *index.details) if event not in own), None)
+
+
+def ahead_notice(address: Address, event: str) -> str:
+    return (
+        f"The mirror {address} is ahead of this study: it has {event}, which {MANIFEST_NAME} "
+        "here does not. Restore the mirror into an empty folder and compare the two; or, if this "
+        f"{MANIFEST_NAME} is an old or damaged copy, move it away and run `hvti restore`."
+    )
+
+
+def require_not_ahead(address: Address, index: Index, manifest: Manifest) -> None:
+    if event := lacking(index, manifest):
+        raise HvtiError(ahead_notice(address, event))

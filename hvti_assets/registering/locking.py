@@ -1,0 +1,290 @@
+"""Lock a study with a tag, and undo a mistake by withdrawing or purging."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import PurePath
+
+from hvti_assets.errors import HvtiError, file_errors, listing
+from hvti_assets.registering.cutting import keep_current_cut
+from hvti_assets.registering.kept import kept_files
+from hvti_assets.registering.register import tidied
+from hvti_assets.registering.staleness import Staleness
+from hvti_assets.registry.audit import Audit, account, now
+from hvti_assets.registry.layout import ARCHIVE_NAME
+from hvti_assets.registry.stored import open_checked
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Named, Selector, look_up, withdrawal_notice
+from hvti_assets.registry.transaction import Transaction, transaction
+from hvti_assets.registry.version import SIDECAR, Entry, Version, companion
+from hvti_assets.results import StatusRecord, TagRecord, WithdrawalRecord
+
+# Name the whole study as it stands.
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def is_tag_name(name: str) -> bool:
+    """Say whether a name could be a tag's. Any other stands for a saved provenance record."""
+    return bool(_NAME.fullmatch(name)) and not name.lower().endswith(".json")
+
+
+def make_tag(
+    study: StudyFolder,
+    name: str,
+    without: Sequence[str],
+    states: Sequence[StatusRecord],
+    audit: Audit,
+) -> tuple[TagRecord, list[str]]:
+    """Return the new tag, and notes. `states` tell which files are waiting or held."""
+    if not is_tag_name(name):
+        raise HvtiError(
+            "A tag's name has up to 64 letters, digits, dots, dashes and underscores, and does not "
+            "end in .json. Choose one such as lock1."
+        )
+    study = tidied(study)
+    left_out = list(dict.fromkeys(look_up(study, other).name for other in without))
+    with file_errors(f"make the tag {name}"):
+        for named in _members(study, name, left_out):
+            for file, checksum in named.versions[0].files().items():
+                open_checked(study.layout, file, checksum, "recent").close()
+        with transaction(study) as change, change.locked() as study:
+            for named in _members(study, name, left_out):
+                if named.kind == "set":
+                    keep_current_cut(change, named.name)
+            members = [look_up(study, named.name) for named in _members(study, name, left_out)]
+            versions = {m.name: m.versions[0].reference(m.kind).as_keys() for m in members}
+            pending = [row for row in states if row.kind == "dataset"]
+            tag = study.manifest.add_tag(
+                name,
+                {
+                    "tagged_at": now(),
+                    "tagged_by": account(),
+                    "message": audit.message or None,
+                    "versions": versions,
+                    "without": left_out or None,
+                    "waiting": [r.name for r in pending if r.state in ("waiting", "new")] or None,
+                    "held": [row.name for row in pending if row.state == "held"] or None,
+                },
+            ).record
+            notes = change.commit([], audit.commit_message(f"Tag {name}"))
+    if tag.waiting:
+        notes.append(f"It does not have the files that are waiting for {listing(tag.waiting)}.")
+    if tag.held:
+        notes.append(f"It does not have the files that are held for {listing(tag.held)}.")
+    if uncut := [s for s in study.set_names if s not in tag.versions and s not in left_out]:
+        notes.append(f"It does not have {listing(uncut)}, of which there is no cut.")
+    return tag, notes
+
+
+def _members(study: StudyFolder, name: str, left_out: Sequence[str]) -> list[Named]:
+    """Return what the tag would name, or refuse it."""
+    for tag in study.manifest.tags.values():
+        if tag.name.lower() == name.lower():
+            raise HvtiError(
+                f"The tag {tag.name} was made on {tag.record.tagged_at[:10]}, and a tag never "
+                "moves. Choose another name."
+            )
+    names = [other for other in (*study.datasets, *study.set_names) if other not in left_out]
+    members, staleness, problems = [], Staleness(study), {}
+    for named in (look_up(study, other) for other in names):
+        if named.dataset and named.dataset.entry and named.dataset.entry.needs_migration:
+            problems[named.name] = f"{named.name} has no dated version. Run `hvti register`."
+        elif named.versions and (notice := staleness.notice(named.name)):
+            problems[named.name] = notice
+        elif named.versions:
+            members.append(named)
+    if problems:
+        options = " ".join(f"--without {other}" for other in problems)
+        raise HvtiError(
+            f"The tag {name} was not made. {next(iter(problems.values()))} To leave out what is "
+            f"not up to date, add {options}."
+        )
+    if not members:
+        raise HvtiError(f"The tag {name} would name nothing. Register the study's datasets first.")
+    return members
+
+
+# Mark versions as not to be used, and delete the data of ones so marked.
+
+
+def one_or_all(version: str | None, every: bool) -> str | None:
+    """Return the version, or None for all of them. Leaving it out must never mean all."""
+    if (version is None) != every:
+        raise HvtiError("Name one version, as the history lists it, or else ask for all of them.")
+    return version
+
+
+def withdraw(study: StudyFolder, name: str, version: str | None, audit: Audit) -> WithdrawalRecord:
+    """Withdraw one version and any with the same data, or with None all of them."""
+    _require_message(audit)
+    study = tidied(study)
+    _to_withdraw(study, name, version)
+    with file_errors(f"withdraw {name}"), transaction(study) as change, change.locked() as study:
+        named, entry, chosen = _to_withdraw(study, name, version)
+        if entry is None:
+            study.manifest.retire(_stem(named.withdrawn[0]))
+            files = []
+        else:
+            if entry.is_set and entry.versions[0] in chosen:
+                entry = _replace_current_cut(change, named, entry, chosen)
+            marks = _marks(named, chosen, audit)
+            study.manifest.withdraw(entry, marks, retire=version is None)
+            files = [entry.file]
+        names = [gone.lasting_name for gone in chosen]
+        subject = f"Withdraw {listing(names, 3) if version else named.name}"
+        notes = change.commit(files, audit.commit_message(subject))
+    study = study.reread()
+    return _record(
+        study, named.name, "withdrawn", names, _consequences(study, name, chosen) + notes
+    )
+
+
+def _to_withdraw(
+    study: StudyFolder, name: str, wanted: str | None
+) -> tuple[Named, Entry | None, list[Version]]:
+    named = look_up(study, name)
+    entry = _entry(study, named)
+    if entry and entry.needs_migration:
+        raise HvtiError(f"{name} has no dated version yet. Run `hvti register {name}` first.")
+    if not named.all_versions:
+        raise HvtiError(f"{name} has no version, so there is nothing to withdraw.")
+    listed = [*entry.returned, *entry.versions] if entry else []
+    if wanted is None:
+        return named, entry, listed
+    version = named.pick(Selector(wanted))
+    same = [other for other in listed if other.holds(version.reference(named.kind))]
+    if version.is_cut:  # Two declarations may give one table, and only one be at fault.
+        same = [cut for cut in same if cut == version]
+    if not same and not (entry and entry.returned):
+        raise HvtiError(f"{withdrawal_notice(version)} There is nothing more to withdraw.")
+    return named, entry, [one for one in listed if one in same or one.is_withdrawn]
+
+
+def _entry(study: StudyFolder, named: Named) -> Entry | None:
+    if named.dataset is None:
+        return study.manifest.entry(f"{named.name}.parquet")
+    stem = named.dataset.stem.lower()
+    return named.dataset.entry or next(
+        (entry for entry in study.manifest.entries if entry.stem.lower() == stem), None
+    )
+
+
+def _marks(named: Named, chosen: Sequence[Version], audit: Audit) -> dict[str, dict[str, object]]:
+    oldest_first, marks = named.all_versions[::-1], {}
+    for version in chosen:
+        spared = [
+            other.parquet
+            for other in named.versions
+            if other not in chosen
+            and other.source_sha256 == version.source_sha256
+            and not other.is_ours
+        ]
+        place = {"position": oldest_first.index(version), "spared": spared or None}
+        marks[version.parquet] = audit.marks("withdrawn") | place
+    return marks
+
+
+def _replace_current_cut(
+    change: Transaction, named: Named, entry: Entry, chosen: Sequence[Version]
+) -> Entry:
+    """Put the cut that becomes current in the set's own file, where R reads it."""
+    sidecar = companion(entry.file, SIDECAR)
+    if (change.study.layout.folder / entry.file).exists():
+        keep_current_cut(change, named.name)
+    previous = next((cut for cut in entry.versions if cut not in chosen), None)
+    if previous is None:
+        change.consume(entry.file, entry.versions[0].sha256)
+        change.consume(sidecar, None)
+    else:
+        kept_sidecar = companion(previous.parquet, SIDECAR)
+        change.replace(entry.file, change.copy(previous.parquet, previous.sha256), previous.sha256)
+        change.replace(sidecar, change.copy(kept_sidecar, previous.companions[SIDECAR]))
+    return change.study.manifest[entry.file]
+
+
+def _consequences(study: StudyFolder, name: str, chosen: Sequence[Version]) -> list[str]:
+    named, notes, staleness = look_up(study, name), [], Staleness(study)
+    stale = []
+    for other in (*study.datasets, *study.set_names):
+        with suppress(HvtiError):
+            if staleness.of(other):
+                stale.append(other)
+    if stale:
+        notes.append(f"Now stale: {listing(stale)}. `hvti status` says what to rebuild.")
+    dataset = named.dataset
+    checksums = {one.source_sha256 for one in chosen} - {
+        one.source_sha256 for one in named.versions
+    }
+    for delivery in dataset.deliveries if dataset and not dataset.is_derived else ():
+        with suppress(OSError, HvtiError):
+            if delivery.checksum(may_remember=True) in checksums:
+                notes.append(
+                    f"{delivery.label} still has this data. hvti will not register it unasked, but "
+                    "R would register it again: replace or remove it."
+                )
+    return notes
+
+
+def to_purge(study: StudyFolder, name: str, version: str | None) -> tuple[Named, list[Version]]:
+    """Return the versions that a purge would delete, or refuse it."""
+    named = look_up(study, name)
+    chosen = named.all_versions if version is None else [named.pick(Selector(version))]
+    if not chosen:
+        raise HvtiError(f"{name} has no version, so there is nothing to purge.")
+    if version and chosen[0].sha256.startswith(version):  # A checksum names all that have it.
+        chosen = [one for one in named.all_versions if one.sha256 == chosen[0].sha256]
+    for one in chosen:
+        if "position" not in one.record:
+            raise HvtiError(
+                f"{one.parquet} has not been withdrawn, so nothing was purged. Run `hvti withdraw "
+                f"{name} {one.parquet if version else '--all'} --message ...` first."
+            )
+    return named, chosen
+
+
+def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> WithdrawalRecord:
+    """Delete the files of one withdrawn version, or with None of all, and leave tombstones."""
+    _require_message(audit)
+    study = tidied(study)
+    to_purge(study, name, version)
+    with file_errors(f"purge {name}"), transaction(study) as change, change.locked() as study:
+        named, chosen = to_purge(study, name, version)
+        others = [one for one in study.manifest.all_versions() if one not in chosen]
+        in_use = {file for one in others if not one.is_purged for file in one.files()}
+        in_use.update(dataset.entry_file for dataset in study.datasets.values())
+        for file in {file for one in chosen for file in one.files()} - in_use:
+            change.consume(file, None)
+            change.consume(f"{ARCHIVE_NAME}/{file}", None)
+        checksums = [sha for one in chosen for sha in (one.sha256, one.source_sha256) if sha]
+        for path in kept_files(study.layout.folder, checksums):
+            path.unlink()
+        names = [one.parquet for one in chosen]
+        study.manifest.purge(_stem(chosen[0]), names, audit.marks("purged"))
+        notes = change.commit([], audit.commit_message(f"Purge {listing(names, 3)}"))
+    return _record(study.reread(), named.name, "purged", names, notes)
+
+
+def _stem(withdrawn: Version) -> str:
+    return PurePath(withdrawn.record["entry"]).stem
+
+
+def _require_message(audit: Audit) -> None:
+    if not (audit.message or "").strip():
+        raise HvtiError("Give a message that says why. It stays in the history for good.")
+
+
+def _record(
+    study: StudyFolder, name: str, result: str, versions: list[str], notes: list[str]
+) -> WithdrawalRecord:
+    current = next(iter(look_up(study, name).versions), None)
+    done = f"{result} {listing(versions)}" if versions else "retired"
+    now = f"{current.lasting_name} is current" if current else "no version is current"
+    return WithdrawalRecord(
+        name=name,
+        result=result,
+        versions=versions,
+        current=current.parquet if current else None,
+        notes=notes,
+        summary=f"{name}: {done}; {now}",
+    )

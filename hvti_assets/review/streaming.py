@@ -1,0 +1,357 @@
+"""Work through large tables in bounded memory: arrays, windows, buckets and threads."""
+
+import tempfile
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import pairwise
+from threading import Event, Lock
+from typing import IO, Any, Self, TypeAlias, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import DTypeLike, NDArray
+
+from hvti_assets.errors import file_errors
+from hvti_assets.sources.parquet.reader import read_batches
+from hvti_assets.sources.table import from_numpy
+
+# Arrow's arrays as NumPy's and back, without a copy.
+#
+# Arrow's own conversions, and any Python value given to one of its functions, import pandas. That
+# takes longer than the whole review of a small table.
+
+Flags = NDArray[np.bool_]
+Rows = NDArray[np.int64]
+Values: TypeAlias = pa.Array | pa.ChunkedArray
+
+_LONG_RUN = 256
+
+
+def to_numpy(values: Values, dtype: DTypeLike) -> NDArray[Any]:
+    """View values of a fixed width. What lies under a null is arbitrary."""
+    array = contiguous(values)
+    if not len(array):
+        return np.empty(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def contiguous(values: Values) -> pa.Array:
+    if isinstance(values, pa.Array):
+        return values
+    if not len(values):
+        return pa.nulls(0, values.type)
+    return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
+
+
+def is_true(values: Values) -> Flags:
+    """Return where logical values are true, and not false or null."""
+    array = contiguous(values)
+    if not len(array):
+        return np.zeros(0, bool)
+    if array.null_count:
+        array = pc.and_kleene(array, array.is_valid())
+    packed = np.frombuffer(array.buffers()[1], np.uint8)
+    bits = np.unpackbits(packed, count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(bool)
+
+
+def is_null(values: Values) -> Flags:
+    return is_true(values.is_null()) if values.null_count else np.zeros(len(values), bool)
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def is_missing(values: Values) -> Flags:
+    """Return where there is a null, a NaN or, as SAS counts it, blank text."""
+    if is_text(values.type):
+        return _is_blank(contiguous(values))
+    return is_true(values.is_null(nan_is_null=True))
+
+
+def _is_blank(text: pa.Array) -> Flags:
+    data, starts, lengths = byte_spans(text)
+    blank: Flags = is_null(text) | (lengths == 0)
+    if len(data):  # Only text that starts with a space needs a closer look.
+        rows = np.flatnonzero(~blank & (data.take(starts, mode="clip") <= ord(" ")))
+        blank[rows] = is_true(pc.ascii_is_space(text.take(from_numpy(rows))))
+    return blank
+
+
+def byte_spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any], NDArray[Any]]:
+    """Return the bytes of text or binary values, and where each starts, and its length."""
+    if not len(array):
+        return np.empty(0, np.uint8), np.empty(0, int), np.empty(0, int)
+    is_large = array.type in (pa.large_string(), pa.large_binary())
+    _, offsets, data = array.buffers()
+    ends = np.frombuffer(offsets, np.int64 if is_large else np.int32, array.offset + len(array) + 1)
+    ends = ends[array.offset :]
+    used = np.frombuffer(data or b"", np.uint8, ends[-1])[ends[0] :]
+    return used, ends[:-1] - ends[0], np.diff(ends)
+
+
+def count_missing(values: pa.ChunkedArray) -> int:
+    if is_text(values.type):
+        return int(np.count_nonzero(is_missing(values)))
+    if pa.types.is_floating(values.type):
+        return int(values.null_count + sum(map(_count_nans, values.chunks)))
+    return int(values.null_count)
+
+
+def _count_nans(array: pa.Array) -> int:
+    greatest = to_numpy(array, f"f{array.type.byte_width}").max(initial=0)
+    return int(pc.is_nan(array).true_count) if np.isnan(greatest) else 0
+
+
+def take(table: pa.Table, rows: Rows) -> pa.Table:
+    """Take rows of a table, with no copy if they follow each other."""
+    if not len(rows):
+        return table.slice(0, 0)
+    if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+        return table.slice(rows[0], len(rows))
+    return copy_rows(table, rows)
+
+
+def copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
+    """Copy some rows, a run at a time where they come in long runs, which is quicker."""
+    breaks = np.diff(rows) != 1
+    if (np.count_nonzero(breaks) + 2) * _LONG_RUN > len(rows):
+        return table.take(from_numpy(rows))
+    edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]
+    if len(edges) == 2:  # Arrow would not copy a single run.
+        edges.insert(1, 1)
+    runs = [table.slice(rows[start], end - start) for start, end in pairwise(edges)]
+    return pa.concat_tables(runs).combine_chunks()
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Return the type in which all of Arrow's functions accept a column: text for a factor."""
+    if pa.types.is_dictionary(kind):
+        return plain_type(kind.value_type)
+    if isinstance(kind, pa.BaseExtensionType):
+        return plain_type(kind.storage_type)
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    return _PLAIN_TYPES.get(kind, kind)
+
+
+_PLAIN_TYPES = {
+    pa.null(): pa.bool_(),
+    pa.float16(): pa.float32(),
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_binary(),
+}
+
+
+# Work on two groups of columns at once. Arrow and NumPy let go of Python's lock as they work.
+
+T = TypeVar("T")
+
+THREADS = 2
+"""Each holds its own windows, so more would cost memory."""
+
+
+def consume_all(streams: Iterable[Iterator[T]], use: Callable[[T], None], threads: int) -> None:
+    """Call `use` on each item of each stream. An error or Ctrl-C stops them at their next item."""
+    stop = Event()
+
+    def consume(stream: Iterator[T]) -> None:
+        try:
+            while not stop.is_set() and (item := next(stream, None)) is not None:
+                use(item)
+        except BaseException:
+            stop.set()
+            raise
+
+    with ThreadPoolExecutor(threads) as pool:
+        try:
+            list(pool.map(consume, streams))
+        finally:
+            stop.set()
+
+
+# Read some columns of a table a window at a time. A window is a fixed number of rows.
+
+WINDOW_ROWS = 400_000
+WINDOW_BYTES = 14 << 20
+
+_SAMPLE_ROWS = 256
+
+
+def read_windows(file: pq.ParquetFile, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
+    """Yield `size` rows at a time, in plain types. Only the last window is shorter."""
+    pieces = (pa.Table.from_batches([batch]) for batch in read_batches(file, columns))
+    return map(_in_plain_types, regrouped(pieces, size))
+
+
+def regrouped(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Yield the same rows, `size` at a time."""
+    waiting, n_waiting = [], 0
+    for piece in pieces:
+        waiting.append(piece)
+        n_waiting += len(piece)
+        while n_waiting >= size:
+            rows = pa.concat_tables(waiting)
+            n_waiting -= size
+            waiting = [rows.slice(size)] if n_waiting else []
+            yield rows.slice(0, size)
+    if n_waiting:
+        yield pa.concat_tables(waiting)
+
+
+def _in_plain_types(rows: pa.Table) -> pa.Table:
+    columns = [
+        values if values.type == (plain := plain_type(values.type)) else values.cast(plain)
+        for values in rows.columns
+    ]
+    return pa.Table.from_arrays(columns, rows.column_names)
+
+
+def column_widths(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int]:
+    """Estimate the bytes that one value of each column takes in memory."""
+    widths, schema = dict.fromkeys(columns, 8), file.schema_arrow
+    n_rows = file.metadata.num_rows
+    varying = [name for name in widths if not pa.types.is_primitive(schema.field(name).type)]
+    if not varying or n_rows <= _SAMPLE_ROWS:
+        return widths
+    # The stored size understates text that repeats, and a sample understates text that grows.
+    groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+    first_group = next(index for index, group in enumerate(groups) if group.num_rows)
+    batch = next(file.iter_batches(_SAMPLE_ROWS, [first_group], varying))
+    sample = _in_plain_types(pa.Table.from_batches([batch]))
+    for name in varying:
+        index = schema.get_field_index(name)
+        stored = sum(group.column(index).total_uncompressed_size for group in groups)
+        widths[name] += max(stored // n_rows, sample[name].nbytes // len(sample))
+    return widths
+
+
+def window_size(row_bytes: int) -> int:
+    return max(1, min(WINDOW_ROWS, WINDOW_BYTES // max(row_bytes, 1)))
+
+
+def count_windows(n_rows: int, size: int) -> int:
+    return max(1, -(-n_rows // size))
+
+
+def column_groups(widths: Sequence[int], n_rows: int) -> Iterator[slice]:
+    """Divide columns into runs, each narrow enough to hold `n_rows` of it in memory."""
+    start, total = 0, 0
+    for index, width in enumerate(widths):
+        if total and (total + width) * n_rows > WINDOW_BYTES:
+            yield slice(start, index)
+            start, total = index, 0
+        total += width
+    if widths:
+        yield slice(start, len(widths))
+
+
+# Rows sorted into numbered buckets, which move to a temporary file when memory is short.
+
+HELD_BYTES = 24 << 20
+
+_FEW = 3
+
+
+class Buckets:
+    """The file has no name, so no patient data is left behind even if the process is killed."""
+
+    def __init__(self) -> None:
+        self.sizes = Counter[int]()
+        """The number of rows in each bucket."""
+        self._held: dict[int, list[pa.Table]] = defaultdict(list)
+        self._held_bytes = 0
+        self._file: IO[bytes] | None = None
+        self._reading = Lock()
+        """Once the buckets are filled, several threads may read them."""
+        self._spans: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        """For each bucket, the start and the length of each of its pieces in the file."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.clear()
+        if self._file:
+            self._file.close()
+
+    def add(self, bucket: int, rows: pa.Table) -> None:
+        if self._held_bytes > HELD_BYTES:
+            self._spill()
+        self._held[bucket].append(rows)
+        self._held_bytes += rows.nbytes
+        self.sizes[bucket] += len(rows)
+
+    def scatter(self, rows: pa.Table, buckets: Rows) -> None:
+        """Add each row to its bucket, keeping their order. Leave out those of bucket -1."""
+        if not len(rows):
+            return
+        first, last = int(buckets.min()), int(buckets.max())
+        if first == last:
+            if first >= 0:
+                self.add(first, rows)
+            return
+        if last - first > _FEW:  # Otherwise Arrow would join the chunks again for each bucket.
+            rows = rows.combine_chunks()
+        for bucket, chosen in _rows_by_bucket(buckets, first, last):
+            if bucket >= 0 and len(chosen):
+                self.add(bucket, copy_rows(rows, chosen))
+
+    def pieces(self, bucket: int) -> Iterator[pa.Table]:
+        """Yield a bucket's rows in the order in which they were added."""
+        spans = self._spans.get(bucket, array("q"))
+        for start, length in zip(spans[::2], spans[1::2], strict=True):
+            assert self._file
+            with _scratch_errors(), self._reading:
+                self._file.seek(start)
+                data = self._file.read(length)
+            yield pa.ipc.open_stream(pa.py_buffer(data)).read_all()
+        yield from self._held.get(bucket, [])
+
+    def read(self, bucket: int) -> pa.Table:
+        """Return all the rows of a bucket that has some."""
+        return pa.concat_tables(self.pieces(bucket))
+
+    def pop(self, bucket: int) -> pa.Table:
+        rows = self.read(bucket)
+        self._held_bytes -= sum(piece.nbytes for piece in self._held.pop(bucket, []))
+        self._spans.pop(bucket, None)
+        del self.sizes[bucket]
+        return rows
+
+    def _spill(self) -> None:
+        with _scratch_errors():
+            self._file = self._file or tempfile.TemporaryFile(prefix="hvti-")  # noqa: SIM115
+            self._file.seek(0, 2)
+            while self._held:
+                bucket, pieces = self._held.popitem()
+                sink = pa.BufferOutputStream()
+                with pa.ipc.new_stream(sink, pieces[0].schema) as writer:
+                    writer.write_table(pa.concat_tables(pieces).combine_chunks())
+                start = self._file.tell()
+                self._spans[bucket].extend([start, self._file.write(sink.getvalue())])
+            self._file.flush()
+        self._held_bytes = 0
+
+
+def _rows_by_bucket(buckets: Rows, first: int, last: int) -> Iterator[tuple[int, Rows]]:
+    if last - first <= _FEW:
+        for bucket in range(first, last + 1):
+            yield bucket, np.flatnonzero(buckets == bucket)
+        return
+    # NumPy sorts narrow whole numbers in linear time.
+    narrow = (buckets - first).astype(np.min_scalar_type(last - first))
+    order, sizes = np.argsort(narrow, kind="stable"), np.bincount(narrow)
+    ends = np.cumsum(sizes)
+    for index in np.flatnonzero(sizes).tolist():
+        yield first + index, order[ends[index] - sizes[index] : ends[index]]
+
+
+def _scratch_errors() -> AbstractContextManager[None]:
+    return file_errors(f"use a temporary file in {tempfile.gettempdir()} (TMPDIR chooses where)")

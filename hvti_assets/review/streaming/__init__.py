@@ -1,1 +1,0 @@
-"""Read, divide and regroup rows in bounded memory. Nothing here knows of reviews."""

@@ -1,1 +1,0 @@
-"""Hand a study's data over: an export for a collaborator, and a mirror to restore from."""

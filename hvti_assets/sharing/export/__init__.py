@@ -1,1 +1,0 @@
-"""Write a study's tables for someone outside it, exactly or not at all."""
