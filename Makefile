@@ -28,8 +28,8 @@ rebuild: install
 	$(BIN)/hvti demo studies --rebuild $(or $(DATASET),built)
 
 PYTEST := $(BIN)/python -m pytest -n 2 --dist worksteal
-BEYOND_THE_CORE := docs masters shared_drive sharing sql
-NO_SERVERS := -m 'not slow' --ignore tests/dagster
+BEYOND_THE_CORE := docs export files/shared_drive masters mirror sources/sql
+NO_SERVERS := -m 'not slow' --ignore tests/orchestration
 
 test: .venv/.has-test
 	$(PYTEST) $(ARGS)

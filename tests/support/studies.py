@@ -13,6 +13,7 @@ import pyreadstat
 import yaml
 from click.testing import CliRunner
 
+import hvti_assets as hvti
 from hvti_assets.cli.main import main
 
 ADULTS = {
@@ -133,3 +134,26 @@ def python(code, *arguments, **options):
 def register_accepting(study, name="built", **options):
     """Register an alarming table, as a person who has read its review would."""
     return study.register(name, accept=study.review(name).id, **options)
+
+
+def study_with_a_past(root):
+    """A study with two versions, two cuts, a derived dataset, labels, a tag and a paper."""
+    make_study(root)
+    (root / "sql").mkdir()
+    (root / "sql/old.sql").write_bytes(
+        b"\xef\xbb\xbfselect pid, age\r\nfrom built where age > 50\r\n"
+    )
+    (root / "value_labels.yml").write_text("dead: {0: Alive, 1: Died}\n")
+    (root / "labels_overrides.yml").write_text("age: Age, years\n")
+    derived = {"old": {"key": "pid", "sql_file": "sql/old.sql"}}
+    configure(root, pipeline={"mirror": "../mirror", "derived": derived})
+    study = hvti.open_study(root)
+    study.register()
+    study.cut()
+    study.tag("lock1")
+    study.load("adults", final=True)
+    study.provenance().save(root / "paper.provenance.json")
+    rebuild(root)
+    study.register()
+    study.cut()
+    return hvti.open_study(root)

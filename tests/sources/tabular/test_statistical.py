@@ -6,8 +6,8 @@ import pyreadstat
 import pytest
 
 from hvti_assets.sources.tabular import statistical
+from tests.sources.tabular.reading import Read, refused
 from tests.support.needs import run_r
-from tests.tabular.reading import Read, refused
 
 pytestmark = pytest.mark.slow
 

@@ -19,7 +19,7 @@ from hvti_assets.sources.sas.catalog import (
 )
 from hvti_assets.sources.sas.formats import is_user_defined
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, ReadOptions
-from tests.labels.catalogs import (
+from tests.sources.sas.catalogs import (
     END_EXCLUDED,
     HIGH,
     LAYOUTS,

@@ -7,34 +7,14 @@ from contextlib import suppress
 
 import pytest
 
-import hvti_assets as hvti
-from tests.support.studies import configure, make_study, rebuild
+from tests.support.studies import study_with_a_past
 
 SECRET = "a-secret-that-is-never-shown"
 
 
 @pytest.fixture
 def study(tmp_path):
-    """A study with two versions, two cuts, a derived dataset, labels, a tag and a paper."""
-    root = make_study(tmp_path / "study")
-    (root / "sql").mkdir()
-    (root / "sql/old.sql").write_bytes(
-        b"\xef\xbb\xbfselect pid, age\r\nfrom built where age > 50\r\n"
-    )
-    (root / "value_labels.yml").write_text("dead: {0: Alive, 1: Died}\n")
-    (root / "labels_overrides.yml").write_text("age: Age, years\n")
-    derived = {"old": {"key": "pid", "sql_file": "sql/old.sql"}}
-    configure(root, pipeline={"mirror": "../mirror", "derived": derived})
-    study = hvti.open_study(root)
-    study.register()
-    study.cut()
-    study.tag("lock1")
-    study.load("adults", final=True)
-    study.provenance().save(root / "paper.provenance.json")
-    rebuild(root)
-    study.register()
-    study.cut()
-    return hvti.open_study(root)
+    return study_with_a_past(tmp_path / "study")
 
 
 class S3Server:

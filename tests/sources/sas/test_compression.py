@@ -12,7 +12,7 @@ import pytest
 from hvti_assets import HvtiError
 from hvti_assets.sources.sas.header import read_header
 from hvti_assets.sources.sas.page_run import page_runs
-from tests.sas import packing
+from tests.sources.sas import packing
 from tests.support.converting import converted, edit
 from tests.support.studies import patients, write_sas
 

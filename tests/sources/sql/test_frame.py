@@ -11,7 +11,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.sources.frame import FrameTable
 from hvti_assets.sources.table import Column, LabelRules, Range
-from tests.sql.querying import converted
+from tests.sources.sql.querying import converted
 
 
 @pytest.fixture

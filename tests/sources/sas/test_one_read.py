@@ -15,7 +15,7 @@ from hvti_assets.sources.sas import page_run, transport
 from hvti_assets.sources.sas.header import read_header
 from hvti_assets.sources.table import ReadOptions
 from tests.masters.master_site import Site
-from tests.sas.test_moved_rows import with_moved_rows
+from tests.sources.sas.test_moved_rows import with_moved_rows
 from tests.support.converting import converted, edit
 from tests.support.studies import patients, sha256, write_sas
 

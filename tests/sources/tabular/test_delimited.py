@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from hvti_assets.sources.tabular import delimited, grid
 from hvti_assets.sources.tabular.delimited import split
+from tests.sources.tabular.reading import Read, refused
 from tests.support.needs import CORPUS, needs_corpus
-from tests.tabular.reading import Read, refused
 
 CLEAN = 'id,name,kg,seen\n007,Zoë,71.5,2024-01-05\n012,"a\nb",,2024-02-17\n013,,80,\n'
 VALUES = {

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hvti_assets.sources.tabular import grid, survey
-from tests.tabular.reading import Read, refused
+from tests.sources.tabular.reading import Read, refused
 
 
 def column(cells, delimiter=";"):

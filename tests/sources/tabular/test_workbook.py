@@ -6,7 +6,7 @@ from openpyxl.utils.datetime import MAC_EPOCH
 from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
 
 from hvti_assets.sources.tabular import workbook
-from tests.tabular.reading import Read, refused
+from tests.sources.tabular.reading import Read, refused
 
 
 @pytest.mark.parametrize("mac", [False, True])

@@ -10,7 +10,7 @@ import pyreadstat
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
 from hvti_assets.registering import file_arrivals
-from tests.labels.catalogs import value_format, write_catalog
+from tests.sources.sas.catalogs import value_format, write_catalog
 from tests.support.studies import configure, make_study, patients, rebuild, write_sas
 
 BUILT, WAITING = "valve/built", "no_newer_file_waiting"

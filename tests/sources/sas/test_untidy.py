@@ -8,7 +8,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.sources.sas.header import ENCODING_AT, read_header
 from hvti_assets.sources.sas.text import codec_declared, codec_named
-from tests.sas.test_corpus import study_of
+from tests.sources.sas.test_corpus import study_of
 from tests.support.converting import converted, edit
 from tests.support.needs import SHARED, needs_corpus
 from tests.support.studies import patients, write_sas

@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.sources.tabular.reading import Read
 from tests.support.needs import SHARED
-from tests.tabular.reading import Read
 
 UNTIDY = SHARED / "untidy"
 pytestmark = pytest.mark.skipif(not UNTIDY.is_dir(), reason="the files in ../shared are absent")

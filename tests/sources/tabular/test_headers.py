@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from tests.tabular.reading import Read, refused
+from tests.sources.tabular.reading import Read, refused
 
 PATIENTS = "Lee,Bob,50\nKim,Ann,61\nRoy,Sam,47\n"
 MARKS = ["NA", '"NA"', "na", ".", ".A", "NULL", "null", "N/A", "#N/A", "NaN", "-", "?", "unknown"]

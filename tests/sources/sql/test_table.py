@@ -16,7 +16,7 @@ from hvti_assets.sources.sql.engine import connect_sealed
 from hvti_assets.sources.sql.query import QueryError
 from hvti_assets.sources.sql.table import QueryTable
 from hvti_assets.sources.table import Column, ReadOptions
-from tests.sql.querying import converted, opened, query
+from tests.sources.sql.querying import converted, opened, query
 from tests.support.needs import CORPUS, needs_corpus
 
 SEX = Column("Sex", pa.float64(), "Sex at birth", "SEXF", {"1": "Male", "2": "Female"})

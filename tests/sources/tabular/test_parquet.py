@@ -7,9 +7,9 @@ import pytest
 
 from hvti_assets.sources.parquet.reader import as_arrow_file
 from hvti_assets.sources.table import Column
+from tests.sources.tabular.reading import Read, refused
 from tests.support.converting import converted
 from tests.support.needs import run_r
-from tests.tabular.reading import Read, refused
 
 
 @pytest.fixture
