@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import dagster as dg
@@ -18,27 +18,21 @@ from hvti_assets.orchestration.master_items import MasterItem
 from hvti_assets.orchestration.sensor import Watch, build_sensor
 from hvti_assets.orchestration.steps import CONFIG, Step, as_failure
 from hvti_assets.orchestration.wording import group_name, identifier, inert
-from hvti_assets.sources.formats import SAS_SUFFIXES
+from hvti_assets.sources.formats import format_of
 from hvti_assets.tables import plain
 
 # Items as Dagster definitions: one op per asset, with its checks inside it.
 
-_KINDS = dict.fromkeys(SAS_SUFFIXES, "sas") | {
-    ".xlsx": "excel",
-    ".sav": "spss",
-    ".dta": "stata",
-    ".rds": "r",
-    ".parquet": "parquet",
-}
 _EMAIL = re.compile(r"\w[\w.%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}", re.ASCII)
 
 
 def source_spec(source: WorkingFile, owners: Sequence[str]) -> dg.AssetSpec:
+    file_format = format_of(source.name)
     return dg.AssetSpec(
         source.key,
         description=inert(f"The working file {source.name}, which is rebuilt outside Dagster."),
         group_name=group_name(source.key.path[0]),
-        kinds={_KINDS.get(PurePath(source.name).suffix.lower(), "csv")},
+        kinds={file_format.kind} if file_format else None,
         owners=_as_owners(owners),
     )
 

@@ -35,13 +35,13 @@ from hvti_assets.registry.version import Version
 from hvti_assets.results import drop_nulls
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import convert, require_unchanged
+from hvti_assets.sources.formats import format_of
 from hvti_assets.sources.packed import base_name, unpack
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.sas.catalog import catalog_paths
 
 # What is alarming about a file itself: its age, its having been seen, and its last line.
 
-_DELIMITED = (".csv", ".tsv", ".txt")
 _CLOCK_STEP = 2  # Some drives and zip files keep times to two seconds.
 
 
@@ -73,7 +73,8 @@ def judge_novelty(review: Review, source_sha256: str, earlier: Sequence[Version]
 
 
 def lacks_last_line_end(path: Path) -> bool:
-    if path.suffix.lower() not in _DELIMITED:
+    format = format_of(path)
+    if format is None or format.kind != "csv":
         return False
     with path.open("rb") as file:
         file.seek(max(0, os.fstat(file.fileno()).st_size - 4))

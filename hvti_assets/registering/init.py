@@ -1,6 +1,7 @@
 """Start a study in a folder of SAS files, and keep its data out of git."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, file_errors
@@ -12,17 +13,16 @@ from hvti_assets.registry.config import CONFIG_NAME, MAIN, read_config
 from hvti_assets.registry.layout import INBOX_NAME, MANIFEST_NAME, find_layout
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import SCHEMA, SIDECAR
-from hvti_assets.sources.formats import READABLE_SUFFIXES, SAS_SUFFIXES
+from hvti_assets.sources.formats import FORMATS, SAS_SUFFIXES
 
 # The `.gitignore` that keeps a study's data out of git, and its `.gitattributes`.
 
-_TABLES = (
-    *READABLE_SUFFIXES,
+_OTHER_TABLES = (
     *(".xls", ".xlsm", ".xlsb", ".ods", ".rdata", ".rda", ".qs", ".fst", ".feather", ".arrow"),
     *(".psv", ".tab", ".dat", ".zsav", ".por", ".xport", ".cport", ".sd2", ".pkl", ".pickle"),
     *(".sqlite", ".db", ".duckdb", ".mdb", ".accdb", ".dbf"),
 )
-"""Ignored with any further suffix too, as in built.sas7bdat.bak."""
+"""Like those that we read, these are ignored with any further suffix too, as in dm.xls.bak."""
 _OTHER_DATA = (
     *(".sas7b*", ".build.yml", ".lck", ".log", ".lst", ".rhistory", ".bak"),
     *(".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar", ".tar"),
@@ -41,7 +41,7 @@ _ATTRIBUTES = (
 def write_git_files(root: Path, datasets_folder: str | None) -> None:
     """Write our lines, or bring them up to date. The user's own lines stay."""
     with file_errors(f"write the git files of {root}"):
-        path, lines = root / ".gitignore", _ignore_lines(datasets_folder)
+        path, lines = root / ".gitignore", _ignore_lines(datasets_folder, FORMATS)
         text = _read(path)
         if lines not in text and _OUR_LINES.search(text):
             path.write_bytes(_OUR_LINES.sub(lambda _: lines, text, count=1))
@@ -54,7 +54,10 @@ def git_files_notice(study: StudyFolder) -> str | None:
     path, pipeline = study.root / ".gitignore", study.config.pipeline
     with file_errors(f"read {path}"):
         text = _read(path)
-    if _ignore_lines(pipeline.datasets_folder) in text:
+    # Lines from a release that read fewer formats still serve a study that has none of the others.
+    in_use = {dataset.delivery.suffix for dataset in study.datasets.values()} & FORMATS.keys()
+    needed = _ignore_lines(pipeline.datasets_folder, in_use)
+    if set(needed.splitlines()) <= set(text.splitlines()):
         return None
     if text:
         return "Its .gitignore is out of date, and lets data into git: `hvti init --git-files`."
@@ -73,9 +76,10 @@ def _is_ignored_from_above(study: StudyFolder) -> bool:
     return True
 
 
-def _ignore_lines(datasets_folder: str | None) -> bytes:
+def _ignore_lines(datasets_folder: str | None, suffixes: Iterable[str]) -> bytes:
     lines = [_FIRST_LINE, f"{INBOX_NAME}/"]
-    lines += [f"*{_in_any_case(suffix)}{more}" for suffix in _TABLES for more in ("", ".*")]
+    for suffix in dict.fromkeys([*suffixes, *_OTHER_TABLES]):
+        lines += [f"*{_in_any_case(suffix)}", f"*{_in_any_case(suffix)}.*"]
     lines += [f"*{_in_any_case(suffix)}" for suffix in _OTHER_DATA]
     lines += [f"!*{SCHEMA}", "!requirements.txt"]
     programs = [_in_any_case(suffix) for suffix in _PROGRAMS]

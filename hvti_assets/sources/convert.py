@@ -14,7 +14,7 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import create_private
 from hvti_assets.files.fingerprint import Stamp, ends_sha256, fresh_stamp, sha256, stamp_is_proof
 from hvti_assets.progress import Progress
-from hvti_assets.sources.formats import STREAMED_SUFFIXES, open_table
+from hvti_assets.sources.formats import format_of, open_table
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.parquet.writer import GROUP_BYTES, CheckedWriter
 from hvti_assets.sources.table import (
@@ -45,7 +45,7 @@ class SourceWatch:
         self._ends: str | None = None
         if self._stamp_is_proof:
             return
-        if source.suffix.lower() in STREAMED_SUFFIXES:
+        if (format := format_of(source)) and format.is_streamed:
             self._ends = ends_sha256(source, _PREVIEW_BYTES)
         else:
             self._hash()

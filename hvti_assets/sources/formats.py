@@ -1,78 +1,81 @@
-"""Which files can be read, and by which reader. Cheap to import: a reader loads on first use."""
-
-from __future__ import annotations
+"""The formats that can be read. This table is the only place that lists them."""
 
 from importlib import import_module
-from pathlib import Path
-from typing import TYPE_CHECKING
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from hvti_assets.sources.table import ReadOptions, SourceTable
+from hvti_assets.sources.table import ReadOptions, SourceTable, check_names, refusal
 
-SAS_SUFFIXES = (".sas7bdat", ".xpt")
 
-_DELIMITED = (".csv", ".tsv", ".txt")
-_STATISTICAL = (".sav", ".dta")
+class Format(NamedTuple):
+    kind: str
+    """Its family, which is also the name of its icon in Dagster."""
+    reader: str
+    """Its `SourceTable`, by module and class within this package. It is imported on first use."""
+    settings: tuple[str, ...] = ()
+    """The settings of a dataset that apply to it."""
+    is_streamed: bool = False
+    """Whether it is read from start to end, and so can be hashed as it is read."""
+    must_be_declared: bool = False
+    """Whether such a file in the inbox is a table only if a setting names it."""
 
-_READERS = {
-    **dict.fromkeys(SAS_SUFFIXES, ("sas.table", "SasTable")),
-    **dict.fromkeys(_DELIMITED, ("tabular.delimited", "DelimitedTable")),
-    ".xlsx": ("tabular.workbook", "WorkbookTable"),
-    ".parquet": ("parquet.reader", "ParquetTable"),
-    ".rds": ("tabular.rds", "RdsTable"),
-    **dict.fromkeys(_STATISTICAL, ("tabular.statistical", "StatisticalTable")),
+
+_GRID = ("date_order", "decimal", "header_row", "types")
+_SAS = Format("sas", "sas.table.SasTable", ("catalog", "encoding", "types"), is_streamed=True)
+_DELIMITED = Format(
+    "csv", "tabular.delimited.DelimitedTable", (*_GRID, "delimiter", "encoding"), is_streamed=True
+)
+
+FORMATS = {
+    ".sas7bdat": _SAS._replace(settings=(*_SAS.settings, "row_layout")),
+    ".xpt": _SAS,
+    ".csv": _DELIMITED,
+    ".tsv": _DELIMITED,
+    ".txt": _DELIMITED._replace(must_be_declared=True),
+    ".xlsx": Format("excel", "tabular.workbook.WorkbookTable", (*_GRID, "sheet")),
+    ".parquet": Format("parquet", "parquet.reader.ParquetTable"),
+    ".rds": Format("r", "tabular.rds.RdsTable", ("encoding",)),
+    ".sav": Format("spss", "tabular.statistical.StatisticalTable", ("encoding", "types")),
+    ".dta": Format("stata", "tabular.statistical.StatisticalTable", ("encoding", "types")),
 }
-READABLE_SUFFIXES = tuple(_READERS)
-SUFFIXES = tuple(suffix for suffix in _READERS if suffix != ".txt")
-"""The formats that are picked up by themselves. A .txt file is a table only if declared as one."""
 
-STREAMED_SUFFIXES = (*SAS_SUFFIXES, *_DELIMITED)
-"""The formats that are read from start to end, and so are hashed as they are read."""
+SAS_SUFFIXES = tuple(suffix for suffix, format in FORMATS.items() if format.kind == "sas")
+SUFFIXES = tuple(suffix for suffix, format in FORMATS.items() if not format.must_be_declared)
+"""The formats that are picked up by themselves."""
 
-_SETTING_APPLIES_TO = {
-    "catalog": SAS_SUFFIXES,
-    "date_order": (*_DELIMITED, ".xlsx"),
-    "decimal": (*_DELIMITED, ".xlsx"),
-    "delimiter": _DELIMITED,
-    "encoding": (*SAS_SUFFIXES, *_DELIMITED, *_STATISTICAL, ".rds"),
-    "header_row": (*_DELIMITED, ".xlsx"),
-    "row_layout": (".sas7bdat",),
-    "sheet": (".xlsx",),
-    "types": (*SAS_SUFFIXES, *_DELIMITED, ".xlsx", *_STATISTICAL),
-}
+
+def format_of(file: str | PurePath) -> Format | None:
+    return FORMATS.get(PurePath(file).suffix.lower())
 
 
 def open_table(path: Path, options: ReadOptions) -> SourceTable:
     """Open a source file, or refuse it with the cause."""
-    from hvti_assets.sources.table import check_names, refusal
-
-    if path.suffix.lower() not in _READERS:
+    format = format_of(path)
+    if format is None:
         raise refusal(
             path, "is in a format that cannot be read", f"save it as one of {', '.join(SUFFIXES)}"
         )
-    _check_settings(path, options)
+    _check_settings(path, format, options)
     if path.stat().st_size == 0:
         raise refusal(path, "is empty (0 bytes)", "wait until it is written, or rebuild it")
-    module, name = _READERS[path.suffix.lower()]
-    table: SourceTable = getattr(import_module(f"hvti_assets.sources.{module}"), name)(
-        path, options
-    )
+    module, _, name = format.reader.rpartition(".")
+    reader = getattr(import_module(f"hvti_assets.sources.{module}"), name)
+    table: SourceTable = reader(path, options)
     check_names(path, [column.name for column in table.columns])
     return table
 
 
-def _check_settings(path: Path, options: ReadOptions) -> None:
+def _check_settings(path: Path, format: Format, options: ReadOptions) -> None:
     """Refuse a dataset's own setting that would have no effect."""
-    from hvti_assets.sources.table import refusal
-
-    for name, suffixes in _SETTING_APPLIES_TO.items():
-        if name in options.own_settings and path.suffix.lower() not in suffixes:
-            raise refusal(
-                path,
-                f"has the setting `{name}`, which applies only to {', '.join(suffixes)} files",
-                f"remove it from {options.settings_at}",
-            )
-    if options.catalog and path.suffix.lower() in SAS_SUFFIXES and not options.catalog.is_file():
+    if misplaced := sorted(options.own_settings.difference(format.settings)):
+        name = misplaced[0]
+        suffixes = [suffix for suffix, other in FORMATS.items() if name in other.settings]
+        raise refusal(
+            path,
+            f"has the setting `{name}`, which applies only to {', '.join(suffixes)} files",
+            f"remove it from {options.settings_at}",
+        )
+    if options.catalog and "catalog" in format.settings and not options.catalog.is_file():
         raise refusal(
             path,
             f"has the setting `catalog`, and there is no file {options.catalog}",

@@ -72,7 +72,7 @@ class ReadOptions:
     progress: Progress = quiet
     """Shows each pass that a conversion makes over the file."""
     on_hashed: OnHashed | None = None
-    """Is told the checksum of each whole pass over a file of one of the `STREAMED_SUFFIXES`."""
+    """Is told the checksum of each whole pass over a file whose format is streamed."""
     reference: bool = False
     """Read SAS files with pyreadstat alone, never by the fast path."""
     settings_at: str = "pipeline.datasets.<name> in _study.yml"

@@ -8,6 +8,7 @@ import yaml
 import hvti_assets as hvti
 from hvti_assets.files import git_command
 from hvti_assets.health import git_check
+from hvti_assets.sources.formats import FORMATS
 from tests.support.accounts import BOB, give_to_team, in_child, needs_accounts
 from tests.support.r_study import register_as_r
 from tests.support.studies import (
@@ -233,3 +234,11 @@ def test_a_time_out_leaves_no_lock_and_the_next_commit_takes_the_version_along(s
     path.unlink()
     study.cut()
     assert git(study.root, "status", "--porcelain") == ""
+
+
+def test_a_new_format_outdates_only_the_gitignore_of_a_study_that_uses_it(tmp_path, monkeypatch):
+    command("init", make_study(tmp_path), "--git-files")
+    monkeypatch.setitem(FORMATS, ".novel", FORMATS[".csv"])
+    assert "--git-files" not in command("status", "--study", tmp_path).stdout
+    configure(tmp_path, additional_datasets={"labs": {"built": "labs.novel"}})
+    assert "--git-files" in command("status", "--study", tmp_path).stdout
