@@ -1,22 +1,17 @@
 """The values behind a review's counts. They are patient data, read only when asked for."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from hvti_assets.errors import HvtiError
-from hvti_assets.review.compare import cell_differences
-from hvti_assets.review.keys import key_problem
-from hvti_assets.review.matching import Matching, match_rows
-from hvti_assets.review.report import Review
-from hvti_assets.review.sides import Age, open_sides
+from hvti_assets.review.matching import Matching
+from hvti_assets.review.sides import Age
 from hvti_assets.review.streaming import plain_type
 from hvti_assets.sources.frame import to_pandas
-from hvti_assets.sources.parquet.reader import Opened, read_batches
+from hvti_assets.sources.parquet.reader import read_batches
 
 CELL_HEADINGS = ["column", "old", "new"]
 
@@ -46,7 +41,7 @@ class ChangedData:
                 keys = [column.new for column in window.columns[: len(key)]]
                 for column in window.columns:
                     name = column.pair.new.name
-                    if name in wanted and len(rows := cell_differences(column).changed):
+                    if name in wanted and len(rows := column.differing().changed):
                         yield ChangedCells(
                             name.lower(),
                             [values.take(rows) for values in keys],
@@ -99,12 +94,3 @@ def free_names(names: list[str], reserved: list[str]) -> list[str]:
             taken.add(name)
         free.append(name)
     return free
-
-
-@contextmanager
-def open_changed_data(review: Review, old: Opened, new: Opened) -> Iterator[ChangedData]:
-    with open_sides(old, new) as sides, match_rows(sides, review.key) as matching:
-        if matching is None:
-            problem = key_problem(new.file, review.key) or "the key does not match the old table's."
-            raise HvtiError(f"In {review.new}, {problem} Mend the `key` of {review.dataset}.")
-        yield ChangedData(matching, list(review.cells_changed))

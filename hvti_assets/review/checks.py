@@ -20,7 +20,8 @@ from hvti_assets.review.streaming import (
     take,
     window_size,
 )
-from hvti_assets.rules import RuleError, compile_rule
+from hvti_assets.rules.parser import RuleError
+from hvti_assets.rules.rule import compile_rule
 from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.table import Column, type_name
 
@@ -100,8 +101,6 @@ def _count_found(pair: Pair, other: Opened, table: Opened) -> int:
 
 
 # A dataset's declared checks: rules, forbidden columns and references. They report counts only.
-
-__all__ = ["CheckResult", "run_checks"]
 
 _FORBID = "forbid"
 

@@ -20,13 +20,10 @@ from hvti_assets.review.matching import Matched, MatchedWindow, Matching, match_
 from hvti_assets.review.report import Alarm, Change, Opener, Review
 from hvti_assets.review.sides import (
     ROUNDING,
-    Differences,
     Pair,
     Sides,
     as_floats,
-    differences,
     open_sides,
-    unequal,
 )
 from hvti_assets.review.streaming import Rows, Values, consume_all, contiguous
 from hvti_assets.sources.parquet.reader import Opened
@@ -141,23 +138,13 @@ class RowChanges:
     shifted: list[str] = field(default_factory=list)
 
 
-def cell_differences(column: Matched) -> Differences:
-    """Compare values and, where both are missing, their special missing codes."""
-    found = differences(column.pair, column.old, column.new)
-    if column.codes is None or column.codes[0].equals(column.codes[1]):
-        return found
-    changed = unequal(*column.codes)
-    changed[found.changed] = True
-    return found._replace(changed=np.flatnonzero(changed))
-
-
 def count_changes(matching: Matching, pairs: list[Pair]) -> RowChanges:
     changes, watch = RowChanges(), ShiftWatch()
     changed_rows, rounded_rows = _RowSet(matching), _RowSet(matching)
     adding = Lock()
 
     def count_window(window: MatchedWindow) -> None:
-        found = [cell_differences(column) for column in window.columns]
+        found = [column.differing() for column in window.columns]
         for column, cells in zip(window.columns, found, strict=True):
             if len(cells.changed):
                 watch.see(column)

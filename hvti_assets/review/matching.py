@@ -15,7 +15,15 @@ from hvti_assets.review.keys import (
     number_keys,
     part_of,
 )
-from hvti_assets.review.sides import Age, Pair, Sides, lost_in_cast
+from hvti_assets.review.sides import (
+    Age,
+    Differences,
+    Pair,
+    Sides,
+    differences,
+    lost_in_cast,
+    unequal,
+)
 from hvti_assets.review.streaming import (
     Buckets,
     Flags,
@@ -40,6 +48,18 @@ class Matched(NamedTuple):
     new: Values
     codes: tuple[Values, Values] | None
     """The old and the new special missing codes, if either table has any in this column."""
+
+    def differing(self) -> Differences:
+        """Compare values and, where both are missing, their special missing codes."""
+        found = differences(self.pair, self.old, self.new)
+        if self.codes is None:
+            return found
+        old_codes, new_codes = self.codes
+        if old_codes.equals(new_codes):
+            return found
+        changed = unequal(old_codes, new_codes)
+        changed[found.changed] = True
+        return found._replace(changed=np.flatnonzero(changed))
 
 
 class MatchedWindow(NamedTuple):

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.results import AlarmName
+from hvti_assets.review.keys import key_problem
+from hvti_assets.review.matching import match_rows
+from hvti_assets.review.sides import open_sides
+from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.tables import Emphasis, Grid, Part, Shown
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from hvti_assets.review.changed_data import ChangedData
-    from hvti_assets.sources.parquet.reader import Opened
 
 
 # An alarm: a sentence for a person, with a name that `allow` can turn off.
@@ -153,12 +156,10 @@ def _column_parts(review: Review) -> list[Part]:
 
 # The report of what a rebuild changed. It holds names and counts, never values.
 
-__all__ = ["Change", "CheckResult", "Opener", "Review", "describe_counts"]
-
 Change = dict[str, Any]
 """A `column` with its `old` and `new` type, label or count."""
 
-Opener = Callable[[], AbstractContextManager["Opened"]]
+Opener = Callable[[], AbstractContextManager[Opened]]
 
 
 @dataclass(frozen=True)
@@ -285,7 +286,7 @@ class Review(Shown):
         Example:
             >>> path = study.review("built").save("changes.csv")
         """
-        from hvti_assets.review.saving import check_target, save_changes
+        from hvti_assets.review.saving import check_target, save_changes  # It loads pandas.
 
         target = Path(path).expanduser()
         check_target(target)
@@ -339,7 +340,7 @@ class Review(Shown):
 
     @contextmanager
     def _changed_data(self) -> Iterator[ChangedData]:
-        from hvti_assets.review.changed_data import open_changed_data
+        from hvti_assets.review.changed_data import ChangedData  # It loads pandas.
 
         if self.rows_changed is None:
             raise HvtiError(
@@ -349,8 +350,17 @@ class Review(Shown):
         if self._openers is None:
             raise HvtiError(f"This review holds counts only. Review {self.dataset} again.")
         open_old, open_new = self._openers
-        with open_old() as old, open_new() as new, open_changed_data(self, old, new) as data:
-            yield data
+        with (
+            open_old() as old,
+            open_new() as new,
+            open_sides(old, new) as sides,
+            match_rows(sides, self.key) as matching,
+        ):
+            if matching is None:
+                problem = key_problem(new.file, self.key)
+                problem = problem or "the key does not match the old table's."
+                raise HvtiError(f"In {self.new}, {problem} Mend the `key` of {self.dataset}.")
+            yield ChangedData(matching, list(self.cells_changed))
 
 
 _PUBLIC_FIELDS = [each.name for each in fields(Review) if not each.name.startswith("_")]

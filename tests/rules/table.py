@@ -5,7 +5,7 @@ from math import inf, nan
 
 import pyarrow as pa
 
-from hvti_assets.rules import compile_rule
+from hvti_assets.rules.rule import compile_rule
 
 DAYS = ["2020-01-01", "2020-03-01", "1959-12-31", "9999-12-31", None, "2020-01-02"]
 STAMPS = [

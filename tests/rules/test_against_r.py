@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from hvti_assets.rules import RuleError
+from hvti_assets.rules.parser import RuleError
 from tests.rules.table import IN_R, N_ROWS, answers
 from tests.support.needs import run_r
 

@@ -1,7 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from hvti_assets.rules import RuleError, compile_rule, filter_batches
+from hvti_assets.rules.parser import RuleError
+from hvti_assets.rules.rule import compile_rule, filter_batches
 
 T, F, NA = True, False, None
 FLAGS = pa.record_batch({"x": ["Y", "N", "", None, "  "], "y": ["Y", "", None, "", "N"]})

@@ -6,7 +6,8 @@ import pyarrow as pa
 import pytest
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.rules import RuleError, compile_rule
+from hvti_assets.rules.parser import RuleError
+from hvti_assets.rules.rule import compile_rule
 from tests.rules.table import BATCH, N_ROWS, answers
 
 T, F, NA = True, False, None

@@ -79,7 +79,7 @@ def with_r_labels(schema: pa.Schema, columns: Sequence[Column]) -> list[Column]:
     serialised = (schema.metadata or {}).get(b"r")
     if not serialised:
         return list(columns)
-    from hvti_assets.sources.r_objects import PARSE_ERRORS, described, parse
+    from hvti_assets.sources.r_objects import PARSE_ERRORS, described, parse  # It loads rdata.
 
     with suppress(zlib.error, *PARSE_ERRORS):
         by_name = parse(_unpacked(serialised)).named_items()["columns"].named_items()

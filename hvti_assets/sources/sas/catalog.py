@@ -1,7 +1,5 @@
 """Value labels from the format catalogs of a SAS file."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -9,13 +7,14 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.sas.formats import format_name
 from hvti_assets.sources.sas.text import codec_declared
 from hvti_assets.sources.table import (
     DEFAULT_FUZZ,
+    Column,
     Labeller,
     LabelRules,
     Range,
@@ -23,10 +22,6 @@ from hvti_assets.sources.table import (
     Value,
     number_code,
 )
-
-if TYPE_CHECKING:
-    from hvti_assets.sources.table import Column
-
 
 # The layout of a .sas7bcat file: a directory, and a chain of chunks for each format.
 

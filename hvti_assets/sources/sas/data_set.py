@@ -123,7 +123,7 @@ def _stored(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
 
 
 def _unpacked(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
-    from hvti_assets.sources.sas.unpack import unpack_rows
+    from hvti_assets.sources.sas.unpack import unpack_rows  # It loads Numba.
 
     if pages.compression not in (RLE, RDC):
         raise FastPathError

@@ -1,13 +1,8 @@
 """What the name of a SAS format says: a date or a time, and whether it needs a catalog."""
 
-from __future__ import annotations
-
 import re
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from hvti_assets.sources.numeric_columns import Kind
-
+from hvti_assets.sources.numeric_columns import Kind
 
 # Which of SAS's formats mark a number as a date, a datetime or a time.
 
