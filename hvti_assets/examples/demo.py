@@ -39,7 +39,7 @@ Rows = list[list[str]]
 
 def write_extracts(root: Path) -> None:
     _write_tables(root / "input_files", _tables(date(2026, 1, 5)))
-    (root / "_study.yml").write_text(STUDY_YML, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
     _write_deliveries(root / "deliveries")
 
 

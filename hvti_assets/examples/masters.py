@@ -9,6 +9,7 @@ import pandas as pd
 import pyreadstat
 
 from hvti_assets.examples.sas_file import write_sas
+from hvti_assets.registry.config import CONFIG_NAME
 
 # Two synthetic masters: a cardiac surgery registry, and the valve registry cut from it.
 #
@@ -290,7 +291,7 @@ _REBUILDS_AHEAD = 5  # The laboratory has seen patients whom the master has yet 
 def write_mitral(root: Path) -> None:
     for folder in ("datasets", "sql"):
         (root / folder).mkdir(parents=True)
-    (root / "_study.yml").write_text(STUDY_YML, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
     (root / "sql" / "followup.sql").write_text(FOLLOWUP_SQL, encoding="utf-8")
     write_sas(root / "datasets" / "echo.sas7bdat", _echoes(), _ECHO_LABELS, date_column="echo_dt")
 

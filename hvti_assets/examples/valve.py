@@ -7,6 +7,7 @@ import pandas as pd
 import pyreadstat
 
 from hvti_assets.examples.sas_file import write_sas
+from hvti_assets.registry.config import CONFIG_NAME
 
 FIRST_PATIENTS, PATIENTS_PER_BUILD = 320, 12
 
@@ -117,33 +118,26 @@ def _echoes(number: int) -> list[dict[str, object]]:
 def write_dataset(path: Path, build: int) -> None:
     """Write built.sas7bdat or echo.sas7bdat as it stands after so many rebuilds."""
     numbers = range(1, FIRST_PATIENTS + PATIENTS_PER_BUILD * build + 1)
-    is_echo = path.stem == "echo"
-    frame = pd.DataFrame(
-        [e for n in numbers for e in _echoes(n)]
-        if is_echo
-        else [_patient(n, build) for n in numbers]
-    )
-    if not is_echo:
-        frame["LVEF"] = pd.Series(
-            [v if isinstance(v, str) else float(v) for v in frame["LVEF"]], dtype=object
-        )
-    if is_echo:
+    if path.stem == "echo":
+        frame = pd.DataFrame([echo for number in numbers for echo in _echoes(number)])
         write_sas(path, frame, _LABELS, date_column="ECHO_DT")
-    else:
-        write_sas(path, frame, _LABELS, date_column="DT_OP", special_missing={"LVEF": ["N"]})
+        return
+    frame = pd.DataFrame([_patient(number, build) for number in numbers])
+    numbers_and_codes = [lvef if isinstance(lvef, str) else float(lvef) for lvef in frame["LVEF"]]
+    frame["LVEF"] = pd.Series(numbers_and_codes, dtype=object)
+    write_sas(path, frame, _LABELS, date_column="DT_OP", special_missing={"LVEF": ["N"]})
 
 
 def next_build(path: Path) -> int:
     if not path.exists():
         return 0
-    patients: int = len(
-        set(pyreadstat.read_sas7bdat(path, usecols=["PID"], output_format="dict")[0]["PID"])
-    )
+    columns, _ = pyreadstat.read_sas7bdat(path, usecols=["PID"], output_format="dict")
+    patients = len(set(columns["PID"]))
     return max(0, patients - FIRST_PATIENTS) // PATIENTS_PER_BUILD + 1
 
 
 def write_valve(root: Path) -> None:
     (root / "datasets").mkdir(parents=True)
-    (root / "_study.yml").write_text(STUDY_YML, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
     for name in ("built", "echo"):
         write_dataset(root / "datasets" / f"{name}.sas7bdat", 0)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from hvti_assets.review.matching import Matching
 from hvti_assets.review.sides import Age
-from hvti_assets.review.streaming import plain_type
+from hvti_assets.review.streaming import working_type
 from hvti_assets.sources.frame import to_pandas
 from hvti_assets.sources.parquet.reader import read_batches
 
@@ -52,7 +52,7 @@ class ChangedData:
 
     def row_schema(self, age: Age) -> pa.Schema:
         stored = self.matching.sides.side(age).table.file.schema_arrow
-        return pa.schema([(field.name.lower(), plain_type(field.type)) for field in stored])
+        return pa.schema([(field.name.lower(), working_type(field.type)) for field in stored])
 
     def rows(self, age: Age) -> Iterator[pa.Table]:
         """Yield the rows that only one table has."""

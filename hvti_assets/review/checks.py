@@ -25,12 +25,62 @@ from hvti_assets.rules.rule import compile_rule
 from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.table import Column, type_name
 
-# Check that each value of a column is in another table's column of that name.
+_FORBID = "forbid"
+
+
+def run_checks(
+    table: Opened,
+    checks: Sequence[tuple[str, str]] = (),
+    forbid: Sequence[str] = (),
+    references: Mapping[str, tuple[str, Opener | None]] | None = None,
+) -> list[CheckResult]:
+    """Judge a table.
+
+    `checks` are each a name and the rule that must hold. `references` gives, for a column, the
+    other dataset's name and a way to open it: None if it has no version.
+    """
+    schema = table.file.schema_arrow
+    results = [_check_rule(table, schema, name, must) for name, must in checks]
+    if forbid:
+        results.append(_check_forbidden(ColumnNames(schema.names), forbid))
+    for column, (dataset, open_other) in (references or {}).items():
+        results.append(check_reference(table, column, dataset, open_other))
+    return results
+
+
+def _check_rule(table: Opened, schema: pa.Schema, name: str, must: str) -> CheckResult:
+    failing = missing = 0
+    try:
+        rule = compile_rule(must, schema, blank_is_missing=True)
+        if not rule.columns:
+            raise RuleError("Its rule names no column. Write a condition such as age >= 0.")
+        for batch in read_batches(table.file, rule.columns):
+            holds = rule.evaluate(batch)
+            failing += holds.false_count
+            missing += holds.null_count
+    except RuleError as error:
+        return CheckResult(name, False, f"The check '{name}' cannot be run. {error}")
+    verdict = f"fails in {failing:,} of {count(table.n_rows, 'row')}" if failing else "passes"
+    unknown = f" Its result is missing in {count(missing, 'row')}." if missing else ""
+    return CheckResult(
+        name, not failing, f"The check '{name}' {verdict}.{unknown}", failing, missing
+    )
+
+
+def _check_forbidden(names: ColumnNames, forbid: Sequence[str]) -> CheckResult:
+    present = list(dict.fromkeys(names[name] for name in forbid if name in names))
+    if not present:
+        return CheckResult(_FORBID, True, "No forbidden column is present.")
+    sentence = f"The table has {count(len(present), 'forbidden column')}: {listing(present)}."
+    return CheckResult(_FORBID, False, sentence)
 
 
 def check_reference(
-    name: str, table: Opened, column: str, dataset: str, open_other: Opener | None
+    table: Opened, column: str, dataset: str, open_other: Opener | None
 ) -> CheckResult:
+    """Check that each value of a column is in another table's column of that name."""
+    name = f"references {column}"
+
     def cannot_run(cause: str, missing: int = 0) -> CheckResult:
         sentence = f"{column} cannot be checked against {dataset}: {cause}"
         return CheckResult(name, False, sentence, missing=missing)
@@ -98,59 +148,3 @@ def _count_found(pair: Pair, other: Opened, table: Opened) -> int:
                     numbers, _ = number_keys(pa.concat_tables([known, keys]))
                     found += int(np.count_nonzero(numbers[len(known) :] < len(known)))
     return found
-
-
-# A dataset's declared checks: rules, forbidden columns and references. They report counts only.
-
-_FORBID = "forbid"
-
-
-def run_checks(
-    table: Opened,
-    checks: Sequence[tuple[str, str]] = (),
-    forbid: Sequence[str] = (),
-    references: Mapping[str, tuple[str, Opener | None]] | None = None,
-) -> list[CheckResult]:
-    """Judge a table.
-
-    `checks` are each a name and the rule that must hold. `references` gives, for a column, the
-    other dataset's name and a way to open it: None if it has no version.
-    """
-    schema = table.file.schema_arrow
-    results = [_check_rule(table, schema, name, must) for name, must in checks]
-    if forbid:
-        results.append(_check_forbidden(ColumnNames(schema.names), forbid))
-    for column, (dataset, open_other) in (references or {}).items():
-        results.append(check_reference(_reference_name(column), table, column, dataset, open_other))
-    return results
-
-
-def _reference_name(column: str) -> str:
-    return f"references {column}"
-
-
-def _check_rule(table: Opened, schema: pa.Schema, name: str, must: str) -> CheckResult:
-    failing = missing = 0
-    try:
-        rule = compile_rule(must, schema, blank_is_missing=True)
-        if not rule.columns:
-            raise RuleError("Its rule names no column. Write a condition such as age >= 0.")
-        for batch in read_batches(table.file, rule.columns):
-            holds = rule.evaluate(batch)
-            failing += holds.false_count
-            missing += holds.null_count
-    except RuleError as error:
-        return CheckResult(name, False, f"The check '{name}' cannot be run. {error}")
-    verdict = f"fails in {failing:,} of {count(table.n_rows, 'row')}" if failing else "passes"
-    unknown = f" Its result is missing in {count(missing, 'row')}." if missing else ""
-    return CheckResult(
-        name, not failing, f"The check '{name}' {verdict}.{unknown}", failing, missing
-    )
-
-
-def _check_forbidden(names: ColumnNames, forbid: Sequence[str]) -> CheckResult:
-    present = list(dict.fromkeys(names[name] for name in forbid if name in names))
-    if not present:
-        return CheckResult(_FORBID, True, "No forbidden column is present.")
-    sentence = f"The table has {count(len(present), 'forbidden column')}: {listing(present)}."
-    return CheckResult(_FORBID, False, sentence)

@@ -308,7 +308,7 @@ def _compare_descriptions(review: Review, sides: Sides) -> None:
     review.cols_added = [column.name for column in new.columns if column.name not in shared]
     review.cols_dropped = [column.name for column in old.columns if column.name not in shared]
 
-    def changes(fact: Callable[[Column], object]) -> list[Change]:
+    def changes(fact: Callable[[Column], str]) -> list[Change]:
         return [
             {"column": name, "old": fact(pair.old), "new": fact(pair.new)}
             for name, pair in sides.pairs.items()
@@ -324,7 +324,10 @@ def _compare_descriptions(review: Review, sides: Sides) -> None:
     if old.knows_special == new.knows_special:  # R may leave the width out of a format.
         review.format_changes = changes(attrgetter("format"))
     review.value_label_changes = [
-        c["column"] for c in changes(attrgetter("value_labels", "label_rules"))
+        name
+        for name, pair in sides.pairs.items()
+        if pair.old.value_labels != pair.new.value_labels
+        or pair.old.label_rules != pair.new.label_rules
     ]
     _compare_levels(review, sides)
 

@@ -22,13 +22,13 @@ from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.files.disk import rename, sync_file
 from hvti_assets.review.changed_data import CELL_HEADINGS, ChangedCells, ChangedData, free_names
 from hvti_assets.review.sides import Age
+from hvti_assets.sources.parquet.r_columns import FORMULA
 
 # The formats in which changes are saved. In each, text stays text when a spreadsheet opens it.
 
 _MARK = "hvti changes"
 """In the properties of a parquet file or a workbook that was written here."""
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NEGATIVE_NUMBER = r"^-(\d+\.?\d*(e[+-]?\d+)?|inf)$"
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -70,7 +70,7 @@ def _defused(values: pa.ChunkedArray) -> pa.ChunkedArray:
     if values.type != pa.string():
         return values
     runs = pc.and_not(
-        pc.match_substring_regex(values, _FORMULA),
+        pc.match_substring_regex(values, FORMULA.pattern),
         pc.match_substring_regex(values, _NEGATIVE_NUMBER),
     )
     return pc.if_else(runs, pc.binary_join_element_wise("'", values, ""), values)

@@ -29,10 +29,10 @@ from hvti_assets.review.streaming import (
     is_missing,
     is_null,
     is_true,
-    plain_type,
     read_windows,
     to_numpy,
     window_size,
+    working_type,
 )
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, from_numpy, type_name
@@ -67,7 +67,7 @@ class Pair(NamedTuple):
 
     @property
     def common_type(self) -> pa.DataType:
-        old, new = plain_type(self.old.type), plain_type(self.new.type)
+        old, new = working_type(self.old.type), working_type(self.new.type)
         if self.typeless or old == new:
             return old if self.typeless == "new" else new
         if pa.types.is_integer(old) and pa.types.is_integer(new):

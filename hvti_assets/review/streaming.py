@@ -130,18 +130,18 @@ def copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
     return pa.concat_tables(runs).combine_chunks()
 
 
-def plain_type(kind: pa.DataType) -> pa.DataType:
+def working_type(kind: pa.DataType) -> pa.DataType:
     """Return the type in which all of Arrow's functions accept a column: text for a factor."""
     if pa.types.is_dictionary(kind):
-        return plain_type(kind.value_type)
+        return working_type(kind.value_type)
     if isinstance(kind, pa.BaseExtensionType):
-        return plain_type(kind.storage_type)
+        return working_type(kind.storage_type)
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
-    return _PLAIN_TYPES.get(kind, kind)
+    return _WORKING_TYPES.get(kind, kind)
 
 
-_PLAIN_TYPES = {
+_WORKING_TYPES = {
     pa.null(): pa.bool_(),
     pa.float16(): pa.float32(),
     pa.string_view(): pa.large_string(),
@@ -185,9 +185,9 @@ _SAMPLE_ROWS = 256
 
 
 def read_windows(file: pq.ParquetFile, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
-    """Yield `size` rows at a time, in plain types. Only the last window is shorter."""
+    """Yield `size` rows at a time, in working types. Only the last window is shorter."""
     pieces = (pa.Table.from_batches([batch]) for batch in read_batches(file, columns))
-    return map(_in_plain_types, regrouped(pieces, size))
+    return map(_in_working_types, regrouped(pieces, size))
 
 
 def regrouped(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
@@ -205,9 +205,9 @@ def regrouped(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
-def _in_plain_types(rows: pa.Table) -> pa.Table:
+def _in_working_types(rows: pa.Table) -> pa.Table:
     columns = [
-        values if values.type == (plain := plain_type(values.type)) else values.cast(plain)
+        values if values.type == (plain := working_type(values.type)) else values.cast(plain)
         for values in rows.columns
     ]
     return pa.Table.from_arrays(columns, rows.column_names)
@@ -224,7 +224,7 @@ def column_widths(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
     first_group = next(index for index, group in enumerate(groups) if group.num_rows)
     batch = next(file.iter_batches(_SAMPLE_ROWS, [first_group], varying))
-    sample = _in_plain_types(pa.Table.from_batches([batch]))
+    sample = _in_working_types(pa.Table.from_batches([batch]))
     for name in varying:
         index = schema.get_field_index(name)
         stored = sum(group.column(index).total_uncompressed_size for group in groups)

@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.names import ColumnNames
 from hvti_assets.sources.plain_types import (
     Inexact,
     cast_exactly,
@@ -155,12 +154,12 @@ class FrameTable(SourceTable):
         return column
 
     def _check_repeats(self, names: list[str]) -> None:
-        spellings, seen = ColumnNames(names), set()
+        seen = set()
         for name in names:
-            if spellings[name] in seen:
+            if name.lower() in seen:
                 cause = f"has two columns named {name}, counting its index and ignoring case"
                 raise refusal(self.path, cause, "rename or drop one of them")
-            seen.add(spellings[name])
+            seen.add(name.lower())
 
     def _typed(self, column: Column, values: pa.ChunkedArray) -> Column:
         if is_factor(column.type):

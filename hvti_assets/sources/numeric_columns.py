@@ -12,19 +12,25 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count, listing
-from hvti_assets.sources.table import Column, ColumnType, ReadOptions, declared_types, refusal
+from hvti_assets.sources.table import (
+    DAY_US,
+    SECOND_US,
+    Column,
+    ColumnType,
+    ReadOptions,
+    declared_types,
+    refusal,
+)
 
 # Turn the numbers that SAS, SPSS and Stata keep for dates and times into Arrow's types.
 
 Kind = Literal["date", "datetime", "time", "duration"]
 
-_MILLISECOND = 1_000
-_SECOND = 1_000_000
-_DAY = 86_400 * _SECOND
+_MILLISECOND_US = 1_000
 
 
 def _since_1970(day: date) -> int:
-    return (day - date(1970, 1, 1)).days * _DAY
+    return (day - date(1970, 1, 1)).days * DAY_US
 
 
 class Calendar(NamedTuple):
@@ -41,9 +47,9 @@ class Calendar(NamedTuple):
         return self.date_unit if kind == "date" else self.time_unit
 
 
-SAS = Calendar(date(1960, 1, 1), _DAY, _SECOND, years_without_leap_day=(4000, 8000))
-SPSS = Calendar(date(1582, 10, 14), _SECOND, _SECOND)
-STATA = Calendar(date(1960, 1, 1), _DAY, _MILLISECOND)
+SAS = Calendar(date(1960, 1, 1), DAY_US, SECOND_US, years_without_leap_day=(4000, 8000))
+SPSS = Calendar(date(1582, 10, 14), SECOND_US, SECOND_US)
+STATA = Calendar(date(1960, 1, 1), DAY_US, _MILLISECOND_US)
 
 
 class Clock(NamedTuple):
@@ -73,15 +79,15 @@ class Clock(NamedTuple):
         if pa.types.is_duration(target):
             return micros
         if pa.types.is_time(target):
-            return micros if _within(micros, 0, _DAY) else None
+            return micros if _within(micros, 0, DAY_US) else None
         micros += _since_1970(self.calendar.origin)
         for year in self.calendar.years_without_leap_day:
-            micros[micros >= _since_1970(date(year, 2, 29))] += _DAY
-        if not _within(micros, _since_1970(date.min), _since_1970(date.max) + _DAY):
+            micros[micros >= _since_1970(date(year, 2, 29))] += DAY_US
+        if not _within(micros, _since_1970(date.min), _since_1970(date.max) + DAY_US):
             return None
         if pa.types.is_timestamp(target):
             return micros
-        days, time_of_day = np.divmod(micros, _DAY)
+        days, time_of_day = np.divmod(micros, DAY_US)
         return None if time_of_day.any() else days.astype(np.int32)
 
 
@@ -100,14 +106,14 @@ def _microseconds(counts: NDArray[np.float64], unit: int) -> tuple[NDArray[np.in
         # One instant has up to three doubles: the nearest one, and those that a program gets by
         # adding a fraction to whole units, or a time of day to a midnight.
         micros = whole_micros + part
-        days, time_of_day = np.divmod(micros, _DAY)
+        days, time_of_day = np.divmod(micros, DAY_US)
         same: NDArray[np.bool_] = (micros / unit == counts) | (whole + part / unit == counts)
-        same |= days * (_DAY // unit) + time_of_day / unit == counts
+        same |= days * (DAY_US // unit) + time_of_day / unit == counts
         return same
 
     part = np.rint((counts - whole) * unit).astype(np.int64)
     # This far from SPSS's origin, one double stands for two microseconds: take the round one.
-    round_part = (part + 1) // _MILLISECOND * _MILLISECOND
+    round_part = (part + 1) // _MILLISECOND_US * _MILLISECOND_US
     is_beside = np.abs(round_part - part) == 1
     if is_beside.any():
         part = np.where(is_beside & leads_back(round_part), round_part, part)

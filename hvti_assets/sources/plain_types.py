@@ -10,11 +10,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.table import Column, type_name
+from hvti_assets.sources.table import DAY_US, Column, decoded, type_name
 
 # Bring a computed column to a type that R and pandas both know, exactly or not at all.
 
-_MICROSECONDS_PER_DAY = 86_400 * 10**6
 _FIRST_DAY = (date.min - date(1970, 1, 1)).days
 _LAST_DAY = (date.max - date(1970, 1, 1)).days
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -50,8 +49,7 @@ def plain_type(kind: pa.DataType) -> pa.DataType | None:
 
 def cast_exactly(values: pa.Array, kind: pa.DataType) -> pa.Array:
     """Return the same values in another type, or raise Inexact."""
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
+    values = decoded(values)
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     try:
@@ -68,7 +66,7 @@ def require_real_dates(values: pa.Array) -> None:
     if values.type == pa.date32():
         ticks, per_day = values.view(pa.int32()), 1
     elif pa.types.is_timestamp(values.type) and values.type.unit == "us":
-        ticks, per_day = values.view(pa.int64()), _MICROSECONDS_PER_DAY
+        ticks, per_day = values.view(pa.int64()), DAY_US
     else:
         return
     ends = pc.min_max(ticks).as_py().values()
@@ -96,7 +94,7 @@ def _duration(intervals: pa.Array) -> pa.Array:
         raise Inexact("intervals of months or years, which have no fixed length")
     days = pa.array(parts["days"], pa.int64(), mask=missing)
     rest = pa.array(parts["nanoseconds"], pa.duration("ns"), mask=missing).cast(pa.duration("us"))
-    whole = pc.multiply_checked(days, _MICROSECONDS_PER_DAY).view(pa.duration("us"))
+    whole = pc.multiply_checked(days, DAY_US).view(pa.duration("us"))
     return pc.add_checked(whole, rest)
 
 
@@ -138,8 +136,7 @@ class Recoder:
         kind = self._column.type
         if values.type == kind and values.dictionary == self.levels:
             return values
-        if pa.types.is_dictionary(values.type):
-            values = values.dictionary_decode()
+        values = decoded(values)
         indices = pc.index_in(values.cast(kind.value_type), self.levels)
         if indices.null_count != values.null_count:
             raise HvtiError(

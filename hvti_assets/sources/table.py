@@ -4,10 +4,11 @@ import json
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate, pairwise
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -38,6 +39,11 @@ def binary_array(values: Sequence[bytes]) -> pa.BinaryArray:
 
 def text_array(values: Sequence[str]) -> pa.StringArray:
     return binary_array([value.encode() for value in values]).view(pa.string())
+
+
+def decoded(values: pa.Array) -> pa.Array:
+    """Return a dictionary array's plain values, and any other array as it is."""
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 # The settings that decide how a source file is read.
@@ -208,6 +214,10 @@ CHUNK_BYTES = 64 << 20
 
 MAX_COLUMNS = 100_000
 
+SECOND_US = 1_000_000
+DAY_US = 86_400 * SECOND_US
+"""Times are stored in microseconds."""
+
 _MAX_LISTED_LEVELS = 10_000
 """A factor with more keeps them in its dictionary alone, so that the footer stays small."""
 
@@ -227,7 +237,7 @@ class Column:
     """Tells the ranges and OTHER in `value_labels` from the plain codes."""
     levels: tuple[str, ...] | None = None
     """A factor's levels in order, unused ones too. None if it is no factor, or only its data
-    holds them: `parquet.factors.with_levels` reads those."""
+    holds them: `plain_types.with_levels` reads those."""
 
     def to_field(self) -> pa.Field:
         labels = json.dumps(self.value_labels, ensure_ascii=False) if self.value_labels else ""
@@ -263,6 +273,20 @@ class Chunk(NamedTuple):
     """This chunk's special missings (SPECIAL_SCHEMA); rows count from the table's first, 0."""
 
 
+class SpecialCell(NamedTuple):
+    """One row of `SPECIAL_SCHEMA`."""
+
+    row: int
+    column: str
+    code: str
+
+
+def special_batch(cells: Iterable[SpecialCell]) -> pa.RecordBatch | None:
+    """Return special missings in the order of their rows, or None if there are none."""
+    fields = list(zip(*sorted(cells, key=attrgetter("row")), strict=True))
+    return pa.record_batch(fields, schema=SPECIAL_SCHEMA) if fields else None
+
+
 class StartOver(Exception):
     """Raised by `chunks` once the table has changed its columns or its way of reading.
 
@@ -289,9 +313,13 @@ class SourceTable(ABC):
         """Yield the rows in order, in bounded memory."""
 
 
-def refusal(path: Path, cause: str, next_step: str) -> HvtiError:
+def refusal(path: Path, cause: str, next_step: str, suggestion: str = "") -> HvtiError:
     """Word a refusal. `cause` continues the file's name: "is empty"."""
-    return HvtiError(f"{path.name} {cause}. {next_step[0].upper()}{next_step[1:]}.")
+    return HvtiError(f"{path.name} {cause}. {next_step[0].upper()}{next_step[1:]}.{suggestion}")
+
+
+def no_columns(path: Path) -> HvtiError:
+    return refusal(path, "has no columns", "check the step that builds it")
 
 
 def number_code(value: float) -> str:
@@ -302,7 +330,7 @@ def number_code(value: float) -> str:
 def check_names(path: Path, names: Sequence[str]) -> None:
     """Refuse columns that could not all be loaded by name."""
     if not names:
-        raise refusal(path, "has no columns", "check the step that builds it")
+        raise no_columns(path)
     if len(names) > MAX_COLUMNS:
         raise refusal(path, f"has more than {MAX_COLUMNS:,} columns", "split it into several files")
     seen: dict[str, str] = {}
@@ -347,7 +375,7 @@ def declared_types(path: Path, options: ReadOptions, names: Sequence[str]) -> di
     columns = ColumnNames(filter(None, names))
     if (absent := columns.first_absent(options.types)) is not None:
         cause = f"has no column '{absent}', which `types` names"
-        error = refusal(path, cause, f"correct `types` under {options.settings_at}")
-        raise HvtiError(f"{error}{columns.suggestion(absent)}")
+        advice = f"correct `types` under {options.settings_at}"
+        raise refusal(path, cause, advice, columns.suggestion(absent))
     places = {name: place for place, name in enumerate(names)}
     return {places[columns[name]]: kind for name, kind in options.types.items()}

@@ -105,7 +105,9 @@ def _unpacked(serialised: bytes) -> bytes:
 # The `.schema.csv` beside each version, in R's spelling.
 
 _HEADINGS = ("num", "variable", "class", "type", "format", "label")
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+
+FORMULA = re.compile(r"^\s*[=+\-@]|^[\t\r]")
+"""Text that a spreadsheet would run."""
 
 
 def schema_csv(columns: Sequence[Column]) -> bytes:
@@ -121,7 +123,7 @@ def _cell(text: str) -> str:
     if not text:
         return "NA"
     # The apostrophe keeps a spreadsheet from running the text as a formula.
-    guarded = f"'{text}" if _FORMULA.match(text) else text
+    guarded = f"'{text}" if FORMULA.match(text) else text
     return '"{}"'.format(guarded.replace('"', '""'))
 
 

@@ -12,7 +12,15 @@ import pyarrow.parquet as pq
 
 from hvti_assets.sources.parquet.r_columns import with_r_labels
 from hvti_assets.sources.plain_types import Recoder, factor_type, is_factor, with_levels
-from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, ReadOptions, SourceTable, refusal
+from hvti_assets.sources.table import (
+    CHUNK_BYTES,
+    Chunk,
+    Column,
+    ReadOptions,
+    SourceTable,
+    decoded,
+    refusal,
+)
 
 # A parquet file that is open to be read, with its columns and its special missing codes.
 
@@ -54,7 +62,7 @@ def read_batches(
 ) -> Iterator[pa.RecordBatch]:
     """Stream a parquet file in bounded memory, a row group at a time."""
     width = len(file.schema_arrow if columns is None else columns)
-    rows = min(1 << 17, max(1, CHUNK_BYTES // (16 * max(width, 1))))
+    rows = min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // (16 * max(width, 1))))
     for index in range(file.num_row_groups):
         for batch in file.iter_batches(rows, [index], columns):
             # A name with a dot also selects the columns that it is a prefix of.
@@ -120,11 +128,8 @@ class ParquetTable(SourceTable):
         with self._open() as file:
             for batch in file.iter_batches(self._chunk_rows):
                 batch.validate(full=True)
-                arrays = []
-                for column, array in zip(self.columns, batch.columns, strict=True):
-                    if column.name in factors:
-                        array = factors[column.name].recode(array)
-                    elif pa.types.is_dictionary(array.type):
-                        array = array.dictionary_decode()
-                    arrays.append(array)
+                arrays = [
+                    factors[column.name].recode(array) if column.name in factors else decoded(array)
+                    for column, array in zip(self.columns, batch.columns, strict=True)
+                ]
                 yield Chunk(arrays)

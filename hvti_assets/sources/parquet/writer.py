@@ -16,7 +16,7 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import HashingWriter
 from hvti_assets.sources.parquet.r_columns import schema_for
 from hvti_assets.sources.plain_types import Recoder, is_factor
-from hvti_assets.sources.table import Column
+from hvti_assets.sources.table import Column, decoded
 
 # A quick checksum of a column's values, to tell whether a parquet file gives them back.
 
@@ -31,8 +31,7 @@ def column_digest(column: pa.ChunkedArray) -> tuple[int, int]:
 
 def _contents(array: pa.Array) -> Iterator[Any]:
     """Yield an array as bytes that do not depend on its offset or on what lies under its nulls."""
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    array = decoded(array)
     if array.null_count == len(array):
         yield b"null"
         return

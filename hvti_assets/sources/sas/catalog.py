@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from hvti_assets.sources.formats import SAS_SUFFIXES
+from hvti_assets.sources.sas.cells import MISSING_LETTERS
 from hvti_assets.sources.sas.formats import format_name
+from hvti_assets.sources.sas.header import CATALOG_MAGIC, ENCODING_AT, START_BYTES
 from hvti_assets.sources.sas.text import codec_declared
 from hvti_assets.sources.table import (
     DEFAULT_FUZZ,
@@ -25,7 +27,6 @@ from hvti_assets.sources.table import (
 
 # The layout of a .sas7bcat file: a directory, and a chain of chunks for each format.
 
-_MAGIC = bytes.fromhex("c2ea8163b31411cfbd92080009c7318c181f1011")
 _DIRECTORY_ITEM = re.compile(rb"FORMAT([ C]) (?=(\w[\w \0]{31}))")
 
 _HEADER_TAG, _ENTRY_TAG, _LABEL_TAG = 3, 4, 5
@@ -35,7 +36,7 @@ _TEXT_LABEL, _NESTED_LABEL = 6, 9
 _LOW, _HIGH, _START_EXCLUDED, _END_EXCLUDED = 1, 2, 4, 8
 _KNOWN_OPTIONS = 0x1F
 
-MISSING_CODES = ("._", ".", *(f".{chr(letter)}" for letter in range(ord("A"), ord("Z") + 1)))
+MISSING_CODES = tuple("." if letter == "." else f".{letter}" for letter in MISSING_LETTERS)
 """In SAS's order, all below any number."""
 
 # Linux stores a missing code's place in that order, and Windows its last character.
@@ -81,11 +82,11 @@ class _HeaderFields(NamedTuple):
 class CatalogFile:
     def __init__(self, path: Path) -> None:
         with path.open("rb") as file:
-            start = file.read(288)
-            if start[12:32] != _MAGIC or len(start) < 288:
+            start = file.read(START_BYTES)
+            if start[12:32] != CATALOG_MAGIC or len(start) < START_BYTES:
                 raise UnreadableError("is not a SAS catalog")
             self._data = start + file.read()
-        self.encoding_code = start[70]
+        self.encoding_code = start[ENCODING_AT]
         self._order: Literal["little", "big"] = "little" if start[37] == 1 else "big"
         self._word = 8 if start[32] == 0x33 else 4
         self._padding = 4 if start[35] == 0x33 else 0

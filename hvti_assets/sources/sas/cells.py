@@ -26,9 +26,9 @@ BLOCK_BYTES = 2 << 20
 """How much of a file is handled at a time: little enough to stay in the processor's cache."""
 
 # A code's tag is its place in this order, or else its ASCII value. Both occur in real files.
-_ORDER = "_." + ascii_uppercase
+MISSING_LETTERS = "_." + ascii_uppercase
 _LETTER_OF_TAG = np.zeros(256, np.uint8)
-for _place, _letter in enumerate(_ORDER):
+for _place, _letter in enumerate(MISSING_LETTERS):
     _LETTER_OF_TAG[[_place, ord(_letter)]] = 0 if _letter == "." else ord(_letter)
 
 
@@ -100,7 +100,7 @@ class SasFile(ABC):
 NumberLayout = Literal["<", ">", "ibm"]
 
 _CACHE_BYTES = 1 << 18
-_IBM_MISSING = np.frombuffer(f"._{ascii_uppercase}".encode(), np.uint8)
+_IBM_MISSING = np.frombuffer(MISSING_LETTERS.encode(), np.uint8)
 
 
 class Cell(NamedTuple):

@@ -37,7 +37,7 @@ from hvti_assets.sources.sas.pages import (
     scanned_runs,
 )
 from hvti_assets.sources.sas.readstat import Piece, open_view, patched
-from hvti_assets.sources.table import ReadOptions, refusal
+from hvti_assets.sources.table import ReadOptions, no_columns
 
 # Follow the rows that an update in place moved, and show them to pyreadstat.
 #
@@ -169,7 +169,7 @@ class DataSetFile(SasFile):
         self.encoding_code = self._header.encoding_code
         self.check_every_row = pages.moved > 0  # No file from SAS has shown us moved rows.
         if not pages.cells:
-            raise refusal(path, "has no columns", "check the step that builds it")
+            raise no_columns(path)
         found = pages.stated_rows if pages.unscanned else int(pages.live.sum())
         if pages.stated_rows > found:
             raise damaged(path, f"it states {pages.stated_rows:,} rows and holds {found:,}")

@@ -11,8 +11,8 @@ from hvti_assets.sources.table import refusal
 # Tell what a file under a SAS name really is.
 
 _FAMILY = bytes.fromhex("b31411cfbd92080009c7318c181f1011")
-_DATA_SET = bytes.fromhex("c2ea8160") + _FAMILY
-_CATALOG = bytes.fromhex("c2ea8163") + _FAMILY
+_DATA_SET_MAGIC = bytes.fromhex("c2ea8160") + _FAMILY
+CATALOG_MAGIC = bytes.fromhex("c2ea8163") + _FAMILY
 _LIBRARY = (b"HEADER RECORD*******LIBRARY HEADER", b"HEADER RECORD*******LIBV8   HEADER")
 
 COPY_AGAIN = "wait until it is fully written, or copy or rebuild it, then try again"
@@ -23,7 +23,7 @@ def require_kind(path: Path, suffix: str) -> None:
     with path.open("rb") as file:
         start = file.read(80)
     found = None
-    if start[12:32] == _DATA_SET:
+    if start[12:32] == _DATA_SET_MAGIC:
         found = ".sas7bdat"
     elif start.startswith(_LIBRARY):
         found = ".xpt"
@@ -31,7 +31,7 @@ def require_kind(path: Path, suffix: str) -> None:
         return
     if found:
         raise refusal(path, f"is really a {found} file", f"rename it to {path.stem}{found}")
-    if start[12:32] == _CATALOG:
+    if start[12:32] == CATALOG_MAGIC:
         raise refusal(
             path,
             "is a SAS format catalog, not a data set",
@@ -56,6 +56,8 @@ def require_kind(path: Path, suffix: str) -> None:
 
 # The header of a .sas7bdat file.
 
+START_BYTES = 288
+"""The part of a header that is read, in a data set and in a catalog."""
 ENCODING_AT = 70
 MAX_PAGE_BYTES = 16 << 20
 
@@ -103,8 +105,8 @@ def unreadable(path: Path, cause: str) -> HvtiError:
 def read_header(path: Path) -> Header:
     """Read the header, and refuse a file whose size is not the one that it gives."""
     with path.open("rb") as file:
-        start = file.read(288)
-    if len(start) < 288:
+        start = file.read(START_BYTES)
+    if len(start) < START_BYTES:
         raise refusal(path, "is cut short inside its header", COPY_AGAIN)
     order: Literal["<", ">"] = "<" if start[37] == 1 else ">"
     word = 8 if start[32] == 0x33 else 4

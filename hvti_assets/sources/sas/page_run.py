@@ -158,8 +158,7 @@ def page_runs(path: Path, header: Header, on_hashed: OnHashed | None = None) -> 
         for first in starts:
             data = memory[: (header.page_count - first) * header.page_size]
             yield PageRun(path, header, first, read_into(data, file, path))
-        if file.read(1):
-            raise damaged(path, "it grew while it was read")
+        require_end(file, path)
 
 
 def one_run(path: Path, header: Header, first: int, pages: int) -> PageRun:
@@ -177,6 +176,11 @@ def read_into(data: Bytes, file: BufferedReader, path: Path) -> Bytes:
     if file.readinto(data.data) < len(data):
         raise damaged(path, "it shrank while it was read")
     return data
+
+
+def require_end(file: BufferedReader, path: Path) -> None:
+    if file.read(1):
+        raise damaged(path, "it grew while it was read")
 
 
 # Find the zeros that an unfinished or failed copy leaves where rows should be.

@@ -20,9 +20,9 @@ from hvti_assets.sources.sas.cells import (
     column_chunks,
 )
 from hvti_assets.sources.sas.header import COPY_AGAIN, damaged
-from hvti_assets.sources.sas.page_run import check_zero_tail, read_into, without_holes
-from hvti_assets.sources.sas.readstat import open_view
-from hvti_assets.sources.table import ReadOptions, refusal
+from hvti_assets.sources.sas.page_run import check_zero_tail, read_into, require_end, without_holes
+from hvti_assets.sources.sas.readstat import Piece, open_view
+from hvti_assets.sources.table import ReadOptions, no_columns, refusal
 
 _RECORD = 80
 _SAMPLE_BYTES = 1 << 20
@@ -40,7 +40,7 @@ class TransportFile(SasFile):
         self._start, stated = self._find_rows(scan_first)
         self.variables, _ = readstat.read_variables(path, open_view(path, [range(self._start)]))
         if not self.variables:
-            raise refusal(path, "has no columns", "check the step that builds it")
+            raise no_columns(path)
         if any(not (v.width > 0 if v.is_text else 3 <= v.width <= 8) for v in self.variables):
             raise refusal(
                 path,
@@ -107,10 +107,8 @@ class TransportFile(SasFile):
     def _matrix(self, start: int, rows: int) -> Bytes:
         span = self._span(start, rows)
         with open_view(self.path, [span]) as file:
-            data = file.read(len(span))
-        if len(data) < len(span):
-            raise damaged(self.path, "it shrank while it was read")
-        return np.frombuffer(data, np.uint8).reshape(rows, self._length)
+            data = read_into(np.empty(len(span), np.uint8), file, self.path)
+        return data.reshape(rows, self._length)
 
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
         checked = without_holes(self.path, self._row_blocks(), self._cells)
@@ -130,16 +128,11 @@ class TransportFile(SasFile):
                 rows = min(rows_left, len(block) // self._length)
                 size, rows_left = size - len(block), rows_left - rows
                 yield block[: rows * self._length].reshape(rows, self._length)
-            if file.read(1):
-                raise damaged(self.path, "it grew while it was read")
+            require_end(file, self.path)
 
     def reference_rows(self, start: int, rows: int) -> list[Raw]:
         # A row of zeros at the end stops pyreadstat from dropping blank rows before it.
-        pieces: list[bytes | range] = [
-            range(self._start),
-            self._span(start, rows),
-            bytes(self._length),
-        ]
+        pieces: list[Piece] = [range(self._start), self._span(start, rows), bytes(self._length)]
         columns = readstat.read_rows(self.path, open_view(self.path, pieces), 0, rows)
         # It gives no special missing codes for this format, so they come from the bytes.
         [from_bytes] = column_chunks([self._matrix(start, rows)], rows, rows, self._cells, "ibm")

@@ -212,6 +212,10 @@ _BY_EXCEPTION = {
         "select fewer columns, drop an ORDER BY, or point TMPDIR at a larger disk."
     ),
 }
+_SEE_ITS_MESSAGE = (
+    "Its own message may quote values: run the query in DuckDB, over `study.path()` of each "
+    "table, to see it."
+)
 
 
 def explain(error: Exception, sql: str, columns: Iterable[str], shift: int = 0) -> QueryError:
@@ -241,18 +245,16 @@ def _binding_problem(message: str, sql: str, columns: ColumnNames) -> str:
             f"the types here do not go together{_types_in(message.splitlines()[0])}. Put "
             "quotes around text and none around numbers, or convert one with cast()."
         )
-    return _first_match(_WHILE_BINDING, message) or (
-        "DuckDB cannot make sense of this. Its own message may quote values: run the query in "
-        "DuckDB, over `study.path()` of each table, to see it."
-    )
+    known = _first_match(_WHILE_BINDING, message)
+    return known or f"DuckDB cannot make sense of this. {_SEE_ITS_MESSAGE}"
 
 
 def _no_column(name: str, sql: str, columns: ColumnNames) -> str:
     if name in columns:
         return f"the column {columns[name]} is not in the table or subquery that is searched here."
-    if re.fullmatch(r"[A-Za-z_]\w*", name) and not _may_be_a_value(name, sql):
-        return f"there is no column '{name}'.{columns.suggestion(name) or ' Check its spelling.'}"
     advice = columns.suggestion(name) or " Check its spelling."
+    if re.fullmatch(r"[A-Za-z_]\w*", name) and not _may_be_a_value(name, sql):
+        return f"there is no column '{name}'.{advice}"
     return f"there is no column of this name.{advice} Text goes in single quotes."
 
 
@@ -281,12 +283,8 @@ def _running_problem(kind: str, message: str) -> str:
             f"its scratch files could not be written. Check that {tempfile.gettempdir()} has "
             "room, or point TMPDIR at a larger disk."
         )
-    return (
-        _first_match(_WHILE_RUNNING, message)
-        or _BY_EXCEPTION.get(kind)
-        or "DuckDB could not run it. Its own message may quote values: run the query in DuckDB, "
-        "over `study.path()` of each table, to see it."
-    )
+    known = _first_match(_WHILE_RUNNING, message) or _BY_EXCEPTION.get(kind)
+    return known or f"DuckDB could not run it. {_SEE_ITS_MESSAGE}"
 
 
 def _first_match(sentences: dict[str, str], message: str) -> str | None:

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from hvti_assets.sources.sql.query import Node, branches, children, is_null, parse, with_clauses
+from hvti_assets.sources.sql.query import (
+    Node,
+    branches,
+    descendants,
+    is_null,
+    parse,
+    with_clauses,
+)
 
 
 @dataclass(frozen=True)
@@ -152,7 +159,7 @@ def _select(items: Iterable[Node], tables: _Tables, scopes: list[_Scope]) -> lis
 def _may_give_several(item: Node) -> bool:
     return any(
         part.get("class") == "STAR" or part.get("function_name") in ("unnest", "unlist")
-        for part in _outside_subqueries(item)
+        for part in descendants(item, into_subqueries=False)
     )
 
 
@@ -184,7 +191,7 @@ def _expression(node: Node, tables: _Tables, scopes: list[_Scope]) -> Origin:
         return replace(_either(_query(node["subquery"]["node"], tables, scopes)), name="")
     used = [
         _expression(part, tables, scopes)
-        for part in _outside_subqueries(node)
+        for part in descendants(node, into_subqueries=False)
         if part.get("class") == "COLUMN_REF" or part.get("subquery_type") == "SCALAR"
     ]
     return Origin("", _sources(used))
@@ -201,15 +208,6 @@ def _look_up(path: list[str], scopes: list[_Scope]) -> Origin:
         if table or not _is_known(columns):
             break
     return Origin(name)
-
-
-def _outside_subqueries(root: Node) -> Iterable[Node]:
-    waiting = [root]
-    while waiting:
-        node = waiting.pop()
-        yield node
-        inside = [part for part in children(node) if part is not node.get("subquery")]
-        waiting += reversed(inside)
 
 
 def _is_known(columns: Iterable[Origin]) -> bool:

@@ -81,12 +81,13 @@ def children(node: Node) -> Iterator[Node]:
             waiting += reversed(item)
 
 
-def descendants(root: Node) -> Iterator[Node]:
+def descendants(root: Node, *, into_subqueries: bool = True) -> Iterator[Node]:
     waiting = [root]
     while waiting:
         node = waiting.pop()
         yield node
-        waiting += reversed(list(children(node)))
+        skipped = None if into_subqueries else node.get("subquery")
+        waiting += reversed([child for child in children(node) if child is not skipped])
 
 
 def with_clauses(node: Node) -> Iterator[tuple[str, list[str], Node]]:

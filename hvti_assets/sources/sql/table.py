@@ -38,7 +38,7 @@ from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, SourceTable, t
 
 # Describe the columns of a query's result: their types, and the labels that they inherit.
 
-_Fact = TypeVar("_Fact")
+_T = TypeVar("_T")
 
 # DuckDB hands these to Arrow as a known type, with the zone or the sign lost.
 _MISREAD_TYPES = ("time with time zone", "uhugeint")
@@ -116,13 +116,11 @@ def _codes(column: Column) -> tuple[object, object]:
     return column.value_labels, column.label_rules
 
 
-def _shared(facts: Sequence[_Fact], otherwise: _Fact) -> _Fact:
+def _shared(facts: Sequence[_T], otherwise: _T) -> _T:
     return facts[0] if all(fact == facts[0] for fact in facts) else otherwise
 
 
 # The result of a query over open tables, as a source like any file.
-
-_Result = TypeVar("_Result")
 
 _MAX_CHUNK_ROWS = 1 << 16
 _OPENING = "select * from ("
@@ -199,7 +197,7 @@ class QueryTable(SourceTable):
                 connection.register(name, table)
             yield connection
 
-    def _run(self, step: Callable[[], _Result], shift: int = 0) -> _Result:
+    def _run(self, step: Callable[[], _T], shift: int = 0) -> _T:
         try:
             return step()
         except (duckdb.Error, pa.ArrowException, OSError) as error:

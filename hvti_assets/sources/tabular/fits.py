@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.table import DateOrder
+from hvti_assets.sources.table import DAY_US, SECOND_US, DateOrder
 
 # Test many texts at once: by their bytes, by a pattern, or by their shapes.
 
@@ -151,7 +151,6 @@ def special_codes(texts: pa.Array) -> pa.Array:
 
 Integers = NDArray[np.signedinteger]
 
-DAY_US = 86_400_000_000
 DATE_LIKE = r"\d{1,4}([-/.]\d{1,2}[-/.]|[- /]?[A-Za-z]{3}[- /]?)\d{1,4}([T :]\d.*)?"
 TIME_LIKE = r"\d+:\d\d(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
 
@@ -223,7 +222,7 @@ class _Parts:
         valid &= self._matched & (minute < 60) & (second < 60) & (self["finer"] == 0)
         hour = np.where(half, hour % 12 + 12 * (half - 1), hour)
         seconds = (hour * 60 + minute) * 60 + second
-        return seconds.astype(np.int64) * 1_000_000 + self["micro"], valid
+        return seconds.astype(np.int64) * SECOND_US + self["micro"], valid
 
     def moment(self, order: DateOrder) -> tuple[Integers, Mask]:
         """Return microseconds from 1970, and where they are valid."""
@@ -256,7 +255,7 @@ def zoned_moments(texts: pa.Array) -> pa.Array:
     parts = _Parts(texts, ZONED)
     micros, valid = parts.moment("dmy")
     minutes_ahead = parts["sign"] * (parts["zone_hour"] * 60 + parts["zone_minute"])
-    micros -= minutes_ahead.astype(np.int64) * 60_000_000
+    micros -= minutes_ahead.astype(np.int64) * (60 * SECOND_US)
     valid &= (parts["zone_hour"] < 24) & (parts["zone_minute"] < 60)
     valid &= (micros >= _MONTH_STARTS[0] * DAY_US) & (micros < _MONTH_STARTS[-1] * DAY_US)
     return pa.array(micros, pa.timestamp("us"), mask=~valid)

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import date
@@ -21,27 +22,28 @@ from hvti_assets.errors import count
 from hvti_assets.sources.numeric_columns import Calendar, Clock
 from hvti_assets.sources.r_objects import MAX_BYTES, PARSE_ERRORS, RValue, described, parse
 from hvti_assets.sources.table import (
-    SPECIAL_SCHEMA,
+    DAY_US,
+    SECOND_US,
     Chunk,
     Column,
     ReadOptions,
     SourceTable,
+    SpecialCell,
     number_code,
     refusal,
+    special_batch,
 )
 from hvti_assets.sources.tabular.header import renaming_notes, unique_names
 
 # One column of an R data frame, as an Arrow array.
 
-_SECOND = 1_000_000
-_DAY = 86_400 * _SECOND
-_R = Calendar(date(1970, 1, 1), _DAY, _SECOND)
+_R = Calendar(date(1970, 1, 1), DAY_US, SECOND_US)
 _UNITS = {
-    "secs": _SECOND,
-    "mins": 60 * _SECOND,
-    "hours": 3600 * _SECOND,
-    "days": _DAY,
-    "weeks": 7 * _DAY,
+    "secs": SECOND_US,
+    "mins": 60 * SECOND_US,
+    "hours": 3600 * SECOND_US,
+    "days": DAY_US,
+    "weeks": 7 * DAY_US,
 }
 
 # Any other class may give its numbers a meaning that they would lose here.
@@ -85,11 +87,11 @@ def read_vector(vector: RValue) -> Vector:
         return _without_declared_missing(vector, Vector(pa.array(vector.texts(), pa.string())))
     read = Vector(vector.numbers(), vector.tagged_missing())
     if "Date" in classes:
-        return _on_clock(read, _DAY, pa.date32(), pa.timestamp("us"))
+        return _on_clock(read, DAY_US, pa.date32(), pa.timestamp("us"))
     if "POSIXct" in classes:
-        return _on_clock(read, _SECOND, pa.timestamp("us", _zone(vector, read.notes)))
+        return _on_clock(read, SECOND_US, pa.timestamp("us", _zone(vector, read.notes)))
     if "hms" in classes or "ITime" in classes:
-        return _on_clock(read, _SECOND, pa.time64("us"), pa.duration("us"))
+        return _on_clock(read, SECOND_US, pa.time64("us"), pa.duration("us"))
     if "difftime" in classes:
         return _on_clock(read, _UNITS[vector.texts_of("units")[0]], pa.duration("us"))
     return _without_declared_missing(vector, read)
@@ -173,7 +175,7 @@ class RdsTable(SourceTable):
         self._options = options
         self.columns = []
         self._arrays: list[pa.Array] = []
-        self._special: list[dict[str, object]] = []
+        self._special: list[SpecialCell] = []
         try:
             self._read_frame(parse(self._unpacked(), options.encoding))
         except PARSE_ERRORS:
@@ -237,15 +239,14 @@ class RdsTable(SourceTable):
             column = Column(name, column.type, levels=tuple(read.values.dictionary.to_pylist()))
         self.columns.append(described(column, vector.attributes))
         self._arrays.append(read.values)
-        self._special += [{"row": r, "column": name, "code": c} for r, c in read.special.items()]
+        self._special += [SpecialCell(row, name, code) for row, code in read.special.items()]
         self.notes += [f"Column '{name}' {note}." for note in read.notes]
 
     def chunks(self) -> Iterator[Chunk]:
-        special = pa.RecordBatch.from_pylist(self._special, SPECIAL_SCHEMA).sort_by("row")
         step = self._options.chunk_rows or _CHUNK_ROWS
-        for start in range(0, self.n_rows or 0, step):
-            rows = special["row"]
-            codes = special.filter(
-                pc.and_(pc.greater_equal(rows, start), pc.less(rows, start + step))
-            )
-            yield Chunk([array.slice(start, step) for array in self._arrays], codes or None)
+        special: dict[int, list[SpecialCell]] = defaultdict(list)
+        for cell in self._special:
+            special[cell.row // step].append(cell)
+        for number, start in enumerate(range(0, self.n_rows or 0, step)):
+            arrays = [array.slice(start, step) for array in self._arrays]
+            yield Chunk(arrays, special_batch(special[number]))

@@ -22,13 +22,14 @@ from hvti_assets.progress import interruptible
 from hvti_assets.sources.numeric_columns import SPSS, STATA, Kind, numeric_columns, rounding_notes
 from hvti_assets.sources.table import (
     CHUNK_BYTES,
-    SPECIAL_SCHEMA,
     Chunk,
     Column,
     ReadOptions,
     SourceTable,
+    SpecialCell,
     number_code,
     refusal,
+    special_batch,
 )
 
 # Which formats of SPSS and Stata mark a number as a date or a time.
@@ -413,7 +414,7 @@ class StatisticalTable(SourceTable):
                 if array.type != column.type:
                     raise refusal(self.path, "changed while it was read", "try again")
                 arrays.append(array)
-                special += [(start + row, column.name, code) for row, code in codes.items()]
-            special.sort(key=lambda entry: entry[0])
-            parts = [list(part) for part in zip(*special, strict=True)]
-            yield Chunk(arrays, pa.record_batch(parts, SPECIAL_SCHEMA) if special else None)
+                special += [
+                    SpecialCell(start + row, column.name, code) for row, code in codes.items()
+                ]
+            yield Chunk(arrays, special_batch(special))

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, time, timedelta
@@ -291,7 +290,7 @@ class WorkbookTable(GridTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
         with self._plain_errors(), warnings.catch_warnings(action="ignore"):
-            with zipfile.ZipFile(path) as archive:
+            with ZipFile(path) as archive:
                 if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                     raise self._too_large(f"unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
             self._book = Book(path, options.decimal or ".")
@@ -325,9 +324,8 @@ class WorkbookTable(GridTable):
             for name in names:
                 if name.lower() == wanted.lower():
                     return name
-            cause = f"has no sheet '{wanted}'"
-            error = refusal(self.path, cause, f"correct `sheet` under {self.options.settings_at}")
-            raise HvtiError(f"{error}{nearest(wanted, names)}")
+            advice = f"correct `sheet` under {self.options.settings_at}"
+            raise refusal(self.path, f"has no sheet '{wanted}'", advice, nearest(wanted, names))
         used = [
             name for name in names if any(row.cells or row.unsaved for row in self._book.rows(name))
         ]
