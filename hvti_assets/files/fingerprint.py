@@ -148,8 +148,9 @@ def _slot(path: Path, part: str) -> Path:
 def remembered(path: Path, now: Stamp, max_seconds: float = math.inf, part: str = "") -> str | None:
     """`part` names what was hashed, where that is something packed in the file."""
     with suppress(OSError, ValueError):
-        then, checksum = _slot(path, part).read_text("ascii").split()
-        recent = time.time() - _slot(path, part).stat().st_mtime < max_seconds
+        slot = _slot(path, part)
+        then, checksum = slot.read_text("ascii").split()
+        recent = time.time() - slot.stat().st_mtime < max_seconds
         if then == str(now) and len(checksum) == 64 and recent and _has_change_time(now):
             return checksum
     return None
@@ -158,8 +159,9 @@ def remembered(path: Path, now: Stamp, max_seconds: float = math.inf, part: str 
 def remember(path: Path, then: Stamp, checksum: str, hashed_at_ns: int, part: str = "") -> None:
     if stamp_is_proof(then, hashed_at_ns) and stamp(path) == then:
         with suppress(OSError):
-            _slot(path, part).parent.mkdir(parents=True, exist_ok=True)
-            _slot(path, part).write_text(f"{then} {checksum}", "ascii")
+            slot = _slot(path, part)
+            slot.parent.mkdir(parents=True, exist_ok=True)
+            slot.write_text(f"{then} {checksum}", "ascii")
 
 
 def hash_now(path: Path, progress: Progress = quiet) -> tuple[Stamp, str]:

@@ -217,7 +217,9 @@ def _bare(name: str) -> str:
 
 def as_list(value: Any) -> Any:
     """R writes a list of one item as that item."""
-    return [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 FileName = Annotated[str, AfterValidator(_bare)]
@@ -248,12 +250,7 @@ class Block(BaseModel):
             if key in cls.misplaced:
                 raise ValueError(f"has the key '{key}', which belongs under `{cls.misplaced[key]}`")
             if key not in known and (not cls.keeps_other_keys or is_typo(key, absent)):
-                advice = nearest(key, known) or f" The keys here are {', '.join(known)}."
-                if value is None and not (is_typo(key, known) and could_be_a_setting(key)):
-                    raise ValueError(f"has a key with no value. {COMMA_HINT}")
-                if not is_typo(key, known) and not could_be_a_setting(key):
-                    raise ValueError(f"has an unknown key.{advice} {COMMA_HINT}")
-                raise ValueError(f"has the unknown key '{key}'.{advice}")
+                raise ValueError(_unknown_key(key, value, known))
         return {key: value for key, value in block.items() if value not in (None, [])}
 
     @classmethod
@@ -262,6 +259,17 @@ class Block(BaseModel):
             return cls.model_validate(block)
         except ValidationError as error:
             raise mistake(file, *_describe(error.errors()[0], at)) from None
+
+
+def _unknown_key(key: str, value: object, known: list[str]) -> str:
+    """Word the mistake, naming the key only if it cannot be a piece of some text."""
+    is_near_miss, is_word = is_typo(key, known), could_be_a_setting(key)
+    if value is None and not (is_near_miss and is_word):
+        return f"has a key with no value. {COMMA_HINT}"
+    advice = nearest(key, known) or f" The keys here are {', '.join(known)}."
+    if is_near_miss or is_word:
+        return f"has the unknown key '{key}'.{advice}"
+    return f"has an unknown key.{advice} {COMMA_HINT}"
 
 
 def mistake(file: object, at: str, problem: str) -> HvtiError:

@@ -96,22 +96,25 @@ def _notes(lines: Iterable[str]) -> Iterator[str]:
     gap = new_page = False
     for line in lines:
         text = line.lstrip("\f")
+        has_form_feed = text != line
         starts = text[:5].upper() == "NOTE:"
         if note and not starts:
-            if (text != line and not _CONTINUATION.match(text)) or _PAGE_TITLE.match(text):
+            if (has_form_feed and not _CONTINUATION.match(text)) or _PAGE_TITLE.match(text):
                 new_page = True
                 continue
             if text.isspace():
                 gap = True
                 continue
-            if text[0] in " \t" and (new_page or text != line or not gap):
+            follows_on = new_page or has_form_feed or not gap
+            if text[0] in " \t" and follows_on:
                 if len(note) < _LONGEST_NOTE:
                     note.append(text.strip())
                 gap = new_page = False
                 continue
         if note:
             yield "\n".join(note)
-        note, gap, new_page = [text.strip()] if starts else [], False, False
+        note = [text.strip()] if starts else []
+        gap = new_page = False
     if note:
         yield "\n".join(note)
 
@@ -160,7 +163,9 @@ def _statements(code: str) -> Iterator[str]:
         if token["blank"]:
             if parts:
                 parts.append(" ")
-        elif (comment := _COMMENT_STATEMENT.match(code, token.start())) and _is_between(parts):
+        elif (comment := _COMMENT_STATEMENT.match(code, token.start())) and _can_start_statement(
+            parts
+        ):
             at = comment.end()
         elif token[0] != ";":
             parts.append("''" if token["quoted"] else token[0])
@@ -174,10 +179,12 @@ def _statements(code: str) -> Iterator[str]:
     yield "".join(parts)
 
 
-def _is_between(parts: list[str]) -> bool:
+def _can_start_statement(parts: list[str]) -> bool:
     """Say whether a statement can start here. A macro call needs no semicolon before one."""
-    if not parts or parts[0] != "%":
-        return not parts
+    if not parts:
+        return True
+    if parts[0] != "%":
+        return False
     closed = parts.count("(") == parts.count(")")
     return closed and bool(_MACRO_CALLS.fullmatch(outside_parentheses("".join(parts))))
 

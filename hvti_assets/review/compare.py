@@ -288,12 +288,11 @@ def _why_unmatched(review: Review) -> str:
 def _compare_rows(review: Review, matching: Matching) -> list[str]:
     """Count what changed by key, and return the columns whose values have shifted."""
     sides = matching.sides
-    pairs = [
-        pair
-        for pair in sides.pairs.values()
-        if not pair.retyped
-        and not (matching.unmoved and sides.same_bytes(pair) and sides.same_codes(pair))
-    ]
+
+    def is_untouched(pair: Pair) -> bool:
+        return matching.unmoved and sides.same_bytes(pair) and sides.same_codes(pair)
+
+    pairs = [pair for pair in sides.pairs.values() if not pair.retyped and not is_untouched(pair)]
     changes = count_changes(matching, pairs)
     review.rows_added = sides.new.table.n_rows - matching.n_matched
     review.rows_removed = sides.old.table.n_rows - matching.n_matched

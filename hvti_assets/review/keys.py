@@ -149,7 +149,7 @@ def count_key(file: pq.ParquetFile, columns: Sequence[str]) -> KeyCounts:
     columns, n_rows = list(dict.fromkeys(columns)), file.metadata.num_rows
     size = window_size(sum(column_widths(file, columns).values()))
     if _ascends(read_windows(file, columns, size)):
-        return KeyCounts(0, 0, 0)
+        return KeyCounts(repeats=0, incomplete=0, complete_repeats=0)
     n_parts = count_parts(n_rows, size)
     incomplete = distinct = distinct_incomplete = 0
     with Buckets() as parts:
@@ -162,7 +162,8 @@ def count_key(file: pq.ParquetFile, columns: Sequence[str]) -> KeyCounts:
                 distinct += len(keys)
                 distinct_incomplete += _count_incomplete(keys) if incomplete else 0
     repeats = n_rows - distinct
-    return KeyCounts(repeats, incomplete, repeats - (incomplete - distinct_incomplete))
+    incomplete_repeats = incomplete - distinct_incomplete
+    return KeyCounts(repeats, incomplete, complete_repeats=repeats - incomplete_repeats)
 
 
 def _ascends(windows: Iterator[pa.Table]) -> bool:

@@ -193,9 +193,9 @@ def _link_by_key(matching: Matching) -> None:
         _divide(matching, "old", size, n_parts, old_parts)
         _divide(matching, "new", size, n_parts, new_parts)
         for part in range(n_parts):
-            found = [_pop_part(parts, part, size) for parts in (old_parts, new_parts)]
-            if keys := [table for table in found if table]:
-                matching.link(*_link_part(pa.concat_tables(keys), len(found[0] or ())))
+            old, new = _pop_part(old_parts, part, size), _pop_part(new_parts, part, size)
+            if keys := [table for table in (old, new) if table]:
+                matching.link(*_link_part(pa.concat_tables(keys), len(old) if old else 0))
 
 
 def _divide(matching: Matching, age: Age, size: int, n_parts: int, parts: Buckets) -> None:

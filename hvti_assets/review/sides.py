@@ -68,8 +68,10 @@ class Pair(NamedTuple):
     @property
     def common_type(self) -> pa.DataType:
         old, new = working_type(self.old.type), working_type(self.new.type)
-        if self.typeless or old == new:
-            return old if self.typeless == "new" else new
+        if self.typeless == "new":
+            return old
+        if self.typeless == "old" or old == new:
+            return new
         if pa.types.is_integer(old) and pa.types.is_integer(new):
             return pa.decimal128(20) if pa.uint64() in (old, new) else pa.int64()
         if hasattr(new, "unit"):  # The finer unit may not reach as far as the coarser.
@@ -253,7 +255,9 @@ class _Chunks:
     def blocks(self, column: str) -> Iterator[bytes]:
         assert self.source is not None
         for chunk in self._chunks(column):
-            start = min(chunk.data_page_offset, chunk.dictionary_page_offset or 1 << 63)
+            start = chunk.data_page_offset
+            if chunk.dictionary_page_offset:
+                start = min(start, chunk.dictionary_page_offset)
             end = start + chunk.total_compressed_size
             for offset in range(start, end, _BLOCK_BYTES):
                 yield self.source.read_at(min(_BLOCK_BYTES, end - offset), offset)

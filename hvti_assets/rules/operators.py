@@ -77,7 +77,7 @@ def compare(operator: str, position: int, left: Term, right: Term) -> Term:
         return Term(Kind.LOGICAL, position)
     left, right = _read_as_moment(left, right), _read_as_moment(right, left)
     kinds = {left.kind, right.kind}
-    if len(kinds) > 1 and (len(kinds - NUMBERS) > 1 or kinds - NUMBERS - SPANS):
+    if not _are_comparable(left.kind, right.kind):
         raise mismatch(position, left.kind, right.kind)
     if kinds == {Kind.TEXT} and operator not in ("==", "!="):
         raise RuleError.at(
@@ -89,6 +89,12 @@ def compare(operator: str, position: int, left: Term, right: Term) -> Term:
     if kinds == {Kind.DAYS}:
         left, right = _in_seconds(left), _in_seconds(right)
     return apply(Kind.LOGICAL, position, partial(kernels.compare, operator), left, right)
+
+
+def _are_comparable(left: Kind, right: Kind) -> bool:
+    """A kind goes with itself, and a number with any other number or with a span of time."""
+    kinds = {left, right}
+    return left is right or (bool(kinds & NUMBERS) and kinds <= NUMBERS | SPANS)
 
 
 def mismatch(position: int, left: Kind, right: Kind) -> RuleError:

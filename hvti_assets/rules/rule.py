@@ -49,7 +49,7 @@ def as_missing(term: Term) -> Term:
     return replace(term, function=read_without_blanks)
 
 
-def compare(operator: str, position: int, left: Term, right: Term, reading: Reading) -> Term:
+def _compare_texts(operator: str, position: int, left: Term, right: Term, reading: Reading) -> Term:
     """Compare two texts with == or !=. A comparison with "" asks whether the other is missing."""
     for side, other in ((left, right), (right, left)):
         if side.is_constant and side.value is None:
@@ -69,7 +69,8 @@ def _as_empty(term: Term) -> Term:
 _CONSTANT_KINDS: dict[type, Kind] = {int: Kind.INTEGER, float: Kind.NUMBER, str: Kind.TEXT}
 
 
-def check(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -> Term:
+def _typed_term(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -> Term:
+    """Turn a parsed rule into one term, or refuse its types."""
     columns = Columns(schema)
     stack: list[Part] = []
     for token in postfix:
@@ -116,12 +117,9 @@ def _operate(operator: str, position: int, parts: list[Part], reading: Reading) 
         return operators.is_na(position, *terms)
     if operator in ("!", "&", "|"):
         return operators.logic(operator, position, *terms)
-    if (
-        reading is not Reading.R
-        and operator in ("==", "!=")
-        and all(term.kind is Kind.TEXT for term in terms)
-    ):
-        return compare(operator, position, terms[0], terms[1], reading)
+    are_texts = all(term.kind is Kind.TEXT for term in terms)
+    if reading is not Reading.R and operator in ("==", "!=") and are_texts:
+        return _compare_texts(operator, position, terms[0], terms[1], reading)
     if operator in COMPARISONS:
         return operators.compare(operator, position, *terms)
     if len(terms) == 1:
@@ -146,8 +144,8 @@ class Rule:
     """A checked condition. `columns` names those that it reads, as the schema spells them."""
 
     def __init__(self, text: str, schema: pa.Schema, reading: Reading) -> None:
-        self._postfix, self._schema = list(parse(tokenize(text))), schema
-        self._steps = _in_order(check(self._postfix, schema, reading))
+        self._postfix, self._schema = parse(tokenize(text)), schema
+        self._steps = _in_order(_typed_term(self._postfix, schema, reading))
         kinds = {step.column: step.kind for step in self._steps if step.column is not None}
         self.columns: tuple[str, ...] = tuple(kinds)
         self.text_columns = tuple(name for name, kind in kinds.items() if kind is Kind.TEXT)
@@ -162,7 +160,7 @@ class Rule:
 
     @cached_property
     def _sas_steps(self) -> list[Term]:
-        return _in_order(check(self._postfix, self._schema, Reading.SAS))
+        return _in_order(_typed_term(self._postfix, self._schema, Reading.SAS))
 
 
 def compile_rule(text: str, schema: pa.Schema, *, blank_is_missing: bool = False) -> Rule:
@@ -268,17 +266,16 @@ class Exclusions:
     """Rules applied in order, batch after batch. The first that is TRUE claims a row."""
 
     def __init__(self, texts: Sequence[str], schema: pa.Schema) -> None:
-        rules: list[Rule] = []
+        self._rules: list[Rule] = []
         for number, text in enumerate(texts, 1):
             try:
-                rules.append(compile_rule(text, schema))
+                self._rules.append(compile_rule(text, schema))
             except RuleError as error:
                 raise ExclusionError(number, error) from None
-        self._rules = rules
-        self.columns = [name for rule in rules for name in rule.columns]
-        self._disagreements = [Disagreement(rule) for rule in rules]
-        self.n_excluded = [0] * len(rules)
-        self.n_missing = [0] * len(rules)
+        self.columns = [name for rule in self._rules for name in rule.columns]
+        self._disagreements = [Disagreement(rule) for rule in self._rules]
+        self.n_excluded = [0] * len(texts)
+        self.n_missing = [0] * len(texts)
         """For each rule, the rows that reached it and for which it gave NA."""
 
     def remaining(self, batch: pa.RecordBatch) -> pa.BooleanArray:

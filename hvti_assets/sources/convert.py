@@ -119,8 +119,8 @@ def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
         raise
     with ThreadPoolExecutor(1) as thread:
         hashing = thread.submit(watch.checksum)
-        sha256 = writer.check()
-    return _converted(table, writer, sha256, hashing.result())
+        checksum = writer.check()
+    return _converted(table, writer, checksum, hashing.result())
 
 
 def convert_table(
@@ -136,12 +136,12 @@ def convert_table(
 
 
 def _converted(
-    table: SourceTable, writer: CheckedWriter, sha256: str, source_sha256: str
+    table: SourceTable, writer: CheckedWriter, checksum: str, source_sha256: str
 ) -> Converted:
     special = writer.path.with_name(_SPECIAL)
     return Converted(
         parquet=writer.path,
-        sha256=sha256,
+        sha256=checksum,
         source_sha256=source_sha256,
         columns=table.columns,
         n_rows=writer.n_rows,
@@ -192,4 +192,6 @@ def open_converted(converted: Converted) -> Iterator[Opened]:
         special = converted.special and pa.ipc.open_file(
             stack.enter_context(pa.OSFile(str(converted.special)))
         )
-        yield Opened(file, converted.columns, converted.sha256, special, True, source)
+        yield Opened(
+            file, converted.columns, converted.sha256, special, knows_special=True, source=source
+        )

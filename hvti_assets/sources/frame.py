@@ -113,9 +113,10 @@ class FrameTable(SourceTable):
 
     def _attribute(self, frame: pd.DataFrame, key: str) -> dict[str, Any]:
         facts = frame.attrs.get(key, {})
-        if not isinstance(facts, Mapping) or (
-            key == "value_labels" and not all(isinstance(f, Mapping) for f in facts.values() if f)
-        ):
+        is_sound = isinstance(facts, Mapping)
+        if is_sound and key == "value_labels":
+            is_sound = all(isinstance(labels, Mapping) for labels in facts.values() if labels)
+        if not is_sound:
             cause = f"has attrs['{key}'] in an unknown form"
             raise refusal(self.path, cause, "make it a dict by column, as a loaded frame has")
         return {str(name).lower(): fact for name, fact in facts.items() if fact}
@@ -141,9 +142,8 @@ class FrameTable(SourceTable):
     ) -> Column:
         labels = {_code(code): str(label) for code, label in codes.items()}
         if labels and is_factor(column.type) and set(labels.values()) <= set(_levels(values)):
-            return replace(
-                column, format=""
-            )  # Its labels have been applied, and its codes are gone.
+            # Its labels have been applied, and its codes are gone.
+            return replace(column, format="")
         column = replace(column, value_labels=labels)
         for source in self._loaded:
             if source.name.lower() == column.name.lower():
@@ -227,13 +227,14 @@ def _holds_whole_days(values: pa.ChunkedArray) -> bool:
 # Without these, one missing value would turn whole numbers into rounded floats.
 _NULLABLE = {
     pa.bool_(): pd.BooleanDtype(),
-    **{
-        pa.from_numpy_dtype(np.dtype(f"{kind.lower()}{bits}")): pd.api.types.pandas_dtype(
-            f"{kind}{bits}"
-        )
-        for kind in ("Int", "UInt")
-        for bits in (8, 16, 32, 64)
-    },
+    pa.int8(): pd.Int8Dtype(),
+    pa.int16(): pd.Int16Dtype(),
+    pa.int32(): pd.Int32Dtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint8(): pd.UInt8Dtype(),
+    pa.uint16(): pd.UInt16Dtype(),
+    pa.uint32(): pd.UInt32Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
 }
 
 

@@ -84,11 +84,11 @@ def with_r_labels(schema: pa.Schema, columns: Sequence[Column]) -> list[Column]:
     with suppress(zlib.error, *PARSE_ERRORS):
         by_name = parse(_unpacked(serialised)).named_items()["columns"].named_items()
         found = {name: facts.named_items().get("attributes") for name, facts in by_name.items()}
-        return [
-            described(column, attributes.named_items()) if attributes else column
-            for column in columns
-            for attributes in [found.get(column.name)]
-        ]
+        labelled = []
+        for column in columns:
+            attributes = found.get(column.name)
+            labelled.append(described(column, attributes.named_items()) if attributes else column)
+        return labelled
     return list(columns)
 
 

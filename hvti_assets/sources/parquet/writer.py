@@ -106,14 +106,15 @@ class CheckedWriter:
 
     def _write_group(self) -> None:
         group = pa.Table.from_batches(self._waiting, self.schema)
-        if self._waiting:
-            self._digests.append([column_digest(column) for column in group.columns])
+        self._digests.append([column_digest(column) for column in group.columns])
+        self._await_writing()
+        writer = self._open(self._waiting[0])
+        self._writing = self._thread.submit(writer.write_table, group, len(group))
+        self._waiting, self._waiting_bytes = [], 0
+
+    def _await_writing(self) -> None:
         if self._writing:
             self._writing.result()
-        if self._waiting:
-            writer = self._open(self._waiting[0])
-            self._writing = self._thread.submit(writer.write_table, group, len(group))
-            self._waiting, self._waiting_bytes = [], 0
 
     def _open(self, first: pa.RecordBatch | None) -> pq.ParquetWriter:
         if self._writer is None:
@@ -136,9 +137,10 @@ class CheckedWriter:
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         try:
             if not error:
-                self._write_group()
-                self._write_group()  # With nothing waiting, this only waits for the last one.
-                self._open(None)
+                if self._waiting:
+                    self._write_group()
+                self._await_writing()
+                self._open(None)  # A table with no rows still gets its file.
         finally:
             self._thread.shutdown()
             self._writer = self._writing = None
@@ -150,11 +152,11 @@ class CheckedWriter:
         with pq.ParquetFile(self.path) as file:
             metadata = file.metadata
             shape = metadata.num_rows, metadata.num_row_groups, file.schema_arrow.names
-        with ThreadPoolExecutor(2) as threads:
-            matches = partial(self._matches, metadata)
-            sound = shape == (self.n_rows, len(self._digests), self.schema.names) and all(
-                threads.map(matches, range(len(self._digests)))
-            )
+        sound = shape == (self.n_rows, len(self._digests), self.schema.names)
+        if sound:
+            with ThreadPoolExecutor(2) as threads:
+                groups = range(len(self._digests))
+                sound = all(threads.map(partial(self._matches, metadata), groups))
         if not sound:
             raise HvtiError(
                 "The parquet file did not read back as it was written, so nothing was "

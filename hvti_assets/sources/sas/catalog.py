@@ -91,11 +91,11 @@ class CatalogFile:
         self._word = 8 if start[32] == 0x33 else 4
         self._padding = 4 if start[35] == 0x33 else 0
         if self._word == 8:
-            self._fields = _HeaderFields(30, 46, 62, 78, 134)
+            self._fields = _HeaderFields(kind=30, counts=46, fuzz=62, other=78, options=134)
         elif self._padding:
-            self._fields = _HeaderFields(30, 42, 54, 70, 110)
+            self._fields = _HeaderFields(kind=30, counts=42, fuzz=54, other=70, options=110)
         else:
-            self._fields = _HeaderFields(26, 38, 46, 62, 94)
+            self._fields = _HeaderFields(kind=26, counts=38, fuzz=46, other=62, options=94)
         self._header_size = self._integer(start, 196 + self._padding, 4)
         self._page_size = self._integer(start, 200 + self._padding, 4)
         pages = self._integer(start, 204 + self._padding, self._word)
@@ -124,11 +124,8 @@ class CatalogFile:
         labels = [self._label(record) for record in self._take(records, _LABEL_TAG, n_labels)]
         other = self._integer(header, fields.other, word)
         fuzz = _double(self._integer(header, fields.fuzz, 8))
-        if (
-            other > n_labels
-            or any(e.label >= n_labels for e in entries)
-            or not 0 <= fuzz < math.inf
-        ):
+        has_its_labels = other <= n_labels and all(entry.label < n_labels for entry in entries)
+        if not (has_its_labels and 0 <= fuzz < math.inf):
             raise UnreadableError(_UNKNOWN)
         return StoredFormat(entries, labels, other - 1 if other else None, fuzz)
 
@@ -270,10 +267,10 @@ def read_labels(
     }
     ranges = tuple(match for match, _ in matches if isinstance(match, Range))
     rules = LabelRules(
-        ranges,
-        other,
-        DEFAULT_FUZZ if is_text else stored.fuzz,
-        encoding if is_text and ranges else "utf-8",
+        ranges=ranges,
+        other=other,
+        fuzz=DEFAULT_FUZZ if is_text else stored.fuzz,
+        encoding=encoding if is_text and ranges else "utf-8",
     )
     if ranges and Labeller(labels, rules, is_text).has_overlap():
         raise UnreadableError(_OVERLAP)
@@ -352,7 +349,10 @@ def labels_outdated(source: Path, options: ReadOptions, stored: Sequence[Column]
     if source.suffix.lower() not in SAS_SUFFIXES:
         return False
     catalogs, unopened = _open_catalogs(source, options)
-    return not unopened and _labelled(stored, catalogs, options)[0] != list(stored)
+    if unopened:
+        return False
+    labelled, _ = _labelled(stored, catalogs, options)
+    return labelled != list(stored)
 
 
 def _open_catalogs(source: Path, options: ReadOptions) -> tuple[dict[Path, CatalogFile], list[str]]:

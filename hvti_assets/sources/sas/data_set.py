@@ -102,10 +102,14 @@ def with_moved_rows(path: Path, header: Header, shown: list[int]) -> list[Piece]
 
 def row_blocks(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
     """Yield every row that is not deleted. A block is valid until the next is asked for."""
-    is_compressed = pages.live.any() and not pages.stored.any()
-    yield from _unpacked(runs, pages) if is_compressed else _stored(runs, pages)
-    if pages.stored.any() if is_compressed else np.any(pages.live > pages.stored):
-        raise FastPathError  # It has rows of both kinds.
+    if pages.live.any() and not pages.stored.any():
+        yield from _unpacked(runs, pages)
+        has_both_kinds = pages.stored.any()
+    else:
+        yield from _stored(runs, pages)
+        has_both_kinds = np.any(pages.live > pages.stored)
+    if has_both_kinds:
+        raise FastPathError
 
 
 def _stored(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
@@ -163,7 +167,8 @@ class DataSetFile(SasFile):
     def __init__(self, path: Path, options: ReadOptions, *, scan_first: bool) -> None:
         self.path, self._options = path, options
         self._header = read_header(path)
-        self._pages = pages = (scan_pages if scan_first else scan_ends)(path, self._header, options)
+        scan = scan_pages if scan_first else scan_ends
+        self._pages = pages = scan(path, self._header, options)
         if pages.moved and pages.unscanned:
             raise FastPathError
         self.encoding_code = self._header.encoding_code
@@ -226,7 +231,9 @@ class DataSetFile(SasFile):
             return []
         first = int(np.argmax(pages.stored[:last] > 0)) if last else last
         data, first_data = (one_page(self.path, self._header, page).data for page in (last, first))
-        earlier = pages.stored_rows(first, first_data)[: None if last else 0]
+        earlier = pages.stored_rows(first, first_data)
+        if last == 0:  # The only page has none before it.
+            earlier = earlier[:0]
         if pages.stored[last]:
             if data[pages.row_span(last).stop :].any():
                 return []

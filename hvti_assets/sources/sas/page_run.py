@@ -242,11 +242,10 @@ def check_zero_tail(path: Path, rows: Bytes, cells: Sequence[Cell], earlier: Byt
     unless the intact rows show a writer that pads with zeros. Zeros in numbers prove nothing.
     """
     written = np.flatnonzero(rows)
-    intact, into_row = divmod(int(written[-1]) + 1 if len(written) else 0, rows.shape[1])
-    ends = _text_ends(cells)
-    reaches_text = any(
-        intact * rows.shape[1] + into_row <= rows.size - rows.shape[1] + end for end in ends
-    )
+    zeros_from = int(written[-1]) + 1 if len(written) else 0
+    intact, into_row = divmod(zeros_from, rows.shape[1])
+    ends, last_row_at = _text_ends(cells), rows.size - rows.shape[1]
+    reaches_text = any(zeros_from <= last_row_at + end for end in ends)
     if reaches_text and earlier[:, ends].all() and rows[:intact, ends].all():
         raise refusal(
             path, "ends in zeros where rows should be, as an unfinished copy does", COPY_AGAIN

@@ -230,8 +230,9 @@ def scan_ends(path: Path, header: Header, options: ReadOptions) -> Pages:
     for first in starts:
         if not has_reached_rows or first in starts[-2:]:
             _Scan(one_run(path, header, first, starts.step), pages, options).scan()
-            last = first + starts.step - 1
-            has_reached_rows |= last not in pages.metadata[-1:] and bool(pages.live.any())
+            ends_in_metadata = first + starts.step - 1 in pages.metadata[-1:]
+            if pages.live.any() and not ends_in_metadata:
+                has_reached_rows = True
     return _checked(path, pages, options)
 
 
@@ -267,12 +268,13 @@ def _check_description(path: Path, pages: Pages) -> None:
         raise unreadable(path, "no description of its rows was found")
     if pages.stated_columns != len(pages.cells):
         raise damaged(path, "its count of columns disagrees with their descriptions")
-    if any(
-        not (0 if cell.is_text else 2) < cell.width <= (32767 if cell.is_text else 8)
-        or cell.offset + cell.width > pages.row_length
-        for cell in pages.cells
-    ):
+    if not all(_fits(cell, pages.row_length) for cell in pages.cells):
         raise damaged(path, "a column does not fit in its rows")
+
+
+def _fits(cell: Cell, row_length: int) -> bool:
+    narrowest, widest = (1, 32767) if cell.is_text else (3, 8)
+    return narrowest <= cell.width <= widest and cell.offset + cell.width <= row_length
 
 
 class _Scan:
@@ -292,18 +294,18 @@ class _Scan:
         self.pages.unscanned.remove(run.first)
 
     def _scan_pointers(self) -> None:
-        run, pages = self.run, self.pages
-        start, length, is_compressed, _, rows, metadata, references, moved_here = self.pointers
-        pages.moved += len(references)
-        for place, signature in metadata.items():
+        run, pages, found = self.run, self.pages, self.pointers
+        start, length, rows = found.start, found.length, found.rows
+        pages.moved += len(found.references)
+        for place, signature in found.metadata.items():
             self._read_metadata(signature, run.data[start[place] :][: length[place]].tobytes())
-        pages.metadata += (run.first + np.unique(run.pages_of(list(metadata)))).tolist()
-        whole = rows[~is_compressed[rows]]
-        whole = np.append(whole, moved_here[~is_compressed[moved_here]])
+        pages.metadata += (run.first + np.unique(run.pages_of(list(found.metadata)))).tolist()
+        whole = rows[~found.is_compressed[rows]]
+        whole = np.append(whole, found.moved_here[~found.is_compressed[found.moved_here]])
         run.refuse_pointers(whole[length[whole] != pages.row_length])
         if pages.compression in (RLE, RDC):
             require_no_zero_row(run, start[whole], pages.row_length)
-        for places in (rows, references):
+        for places in (rows, found.references):
             pages.live[self.span] += np.diff(np.searchsorted(places, run.bounds))
         if self.span.stop == self.header.page_count:
             last = rows[rows >= run.bounds[-2]]

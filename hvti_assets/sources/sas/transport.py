@@ -41,7 +41,7 @@ class TransportFile(SasFile):
         self.variables, _ = readstat.read_variables(path, open_view(path, [range(self._start)]))
         if not self.variables:
             raise no_columns(path)
-        if any(not (v.width > 0 if v.is_text else 3 <= v.width <= 8) for v in self.variables):
+        if not all(v.width > 0 if v.is_text else 3 <= v.width <= 8 for v in self.variables):
             raise refusal(
                 path,
                 "has a column of an impossible length, or numbers shorter than 3 bytes",

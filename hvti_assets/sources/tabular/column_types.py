@@ -254,12 +254,13 @@ class TypeChooser:
             return self.options.decimal
         marked = [c for c in columns if not self._fits(c, Fit.POINT | Fit.COMMA)]
         proofs = [c for c in marked if not self._fits(c, Fit.UNPROVEN_MARK)]
-        comma = any(self._fits(c, Fit.COMMA) for c in proofs[:1])
+        decimal = "," if proofs and self._fits(proofs[0], Fit.COMMA) else "."
+        proven_mark = Fit.COMMA if decimal == "," else Fit.POINT
         for column in marked:
             if not self._fits(column, Fit.POINT, Fit.COMMA):
                 row = self.evidence.misfit(column, [Fit.POINT, Fit.COMMA])
-            elif not self._fits(column, Fit.COMMA if comma else Fit.POINT):
-                row = self.evidence.misfit(column, [Fit.COMMA if comma else Fit.POINT])
+            elif not self._fits(column, proven_mark):
+                row = self.evidence.misfit(column, [proven_mark])
             elif not proofs and not self._point_implied:
                 row = self.evidence.misfit(column, [Fit.COMMA])
             else:
@@ -271,7 +272,7 @@ class TypeChooser:
                 "separators could mark decimals or thousands",
                 f"{either}, or declare the column as text in `types`",
             )
-        return "," if comma else "."
+        return decimal
 
     def _order(self, column: int) -> DateOrder:
         orders = [order for order in self._orders if self._fits(column, ORDERS[order])]

@@ -241,10 +241,11 @@ class DelimitedTable(GridTable):
                 scores[delimiter] = self._even_rows(delimiter)
             except HvtiError as error:  # The wrong delimiter may be its cause.
                 failures.append(error)
-        best = [delimiter for delimiter, score in scores.items() if score == max(scores.values())]
-        if failures and not scores[best[0]]:
+        top_score = max(scores.values())
+        best = [delimiter for delimiter, score in scores.items() if score == top_score]
+        if failures and not top_score:
             raise failures[0]
-        if not scores[best[0]] or (usual == "\t" and usual in best):
+        if not top_score or (usual == "\t" and usual in best):
             return usual
         if len(best) > 1:
             cause = f"could be separated by {' or by '.join(_DELIMITERS[each] for each in best)}"
@@ -260,7 +261,8 @@ class DelimitedTable(GridTable):
         if not several or (self.options.header_row and widths[0] < 2):
             return 0
         width, even = several.most_common(1)[0]
-        return even if widths[0] == width or even > widths[widths.index(width) :].count(1) else 0
+        unsplit_below = widths[widths.index(width) :].count(1)
+        return even if widths[0] == width or even > unsplit_below else 0
 
     def _sample_by(self, delimiter: str) -> list[Row]:
         parts = self._split(delimiter, _SAMPLE_CHARACTERS)
@@ -274,7 +276,7 @@ class DelimitedTable(GridTable):
             if piece:
                 text = rest + piece.replace(delimiter, byte).encode()
             else:
-                text = rest and rest + b"\n"
+                text = rest + b"\n" if rest else b""
             part = split(text, ord(byte), number, is_last=not piece)
             rest = text[part.ends[-1] :] if len(part.ends) else text
             self._check_limits(text, part)
@@ -286,7 +288,8 @@ class DelimitedTable(GridTable):
 
     def _check_limits(self, text: bytes, part: Split) -> None:
         numbers = np.append(part.batch.numbers, part.next_number)
-        if (too_wide := np.append(np.diff(part.batch.bounds), part.rest_width) > MAX_COLUMNS).any():
+        too_wide = np.append(np.diff(part.batch.bounds), part.rest_width) > MAX_COLUMNS
+        if too_wide.any():
             raise refusal(
                 self.path,
                 f"has more than {MAX_COLUMNS:,} columns on line {numbers[too_wide.argmax()]}",

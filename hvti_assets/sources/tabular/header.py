@@ -195,9 +195,8 @@ def sample(rows: Iterable[Row]) -> list[Row]:
         if any(map(unquote, cells)):
             taken.append((number, cells))
             width = max(width, len(cells))
-            if len(taken) == _SAMPLE_ROWS or (
-                len(taken) > 9 and len(taken) * width > _SAMPLE_CELLS
-            ):
+            has_enough_cells = len(taken) > 9 and len(taken) * width > _SAMPLE_CELLS
+            if len(taken) == _SAMPLE_ROWS or has_enough_cells:
                 break
     return taken
 
@@ -210,7 +209,7 @@ def find_header(
         if not rows or rows[0][0] != options.header_row:
             cause = f"has nothing on {unit} {options.header_row}, which `header_row` names"
             raise refusal(path, cause, f"correct `header_row` under {options.settings_at}")
-        return Found(0, True)
+        return Found(0, is_sure=True)
     if not rows:
         raise refusal(path, "holds no table", "export it again")
 
@@ -235,23 +234,24 @@ def find_header(
     def follows_gap(row: int) -> bool:
         return rows[row][0] > rows[row - 1][0] + 1
 
-    names, below = rows[at][1], [cells for _, cells in rows[at + 1 :]]
+    number, names = rows[at]
+    below = [cells for _, cells in rows[at + 1 :]]
     proven, is_known = heads_values(at), was_registered(names, current)
     doubt = ""
     if not wide[at] or at > MAX_TITLE_ROWS:
         at, doubt = 0, f"none of its first {MAX_TITLE_ROWS} {unit}s names most of the columns"
     elif values[at].any():
-        doubt = f"{unit} {rows[at][0]} holds numbers or dates"
+        doubt = f"{unit} {number} holds numbers or dates"
     elif any(is_never_a_name(name) and unquote(name) not in current.names for name in names):
-        doubt = f"{unit} {rows[at][0]} holds a missing mark or a bound"
+        doubt = f"{unit} {number} holds a missing mark or a bound"
     elif resembles_data(names, below, proven):
-        doubt = f"{unit} {rows[at][0]} looks like the data below it"
+        doubt = f"{unit} {number} looks like the data below it"
     elif at and not (proven or is_known or follows_gap(at)):
-        doubt = f"{unit} {rows[at][0]} has more fields than what is above it"
+        doubt = f"{unit} {number} has more fields than what is above it"
     else:
         for later in range(at + 1, len(rows)):
             if follows_gap(later) and wide[later] and heads_values(later):
-                at, doubt = later, f"they could be on {unit} {rows[at][0]} or {rows[later][0]}"
+                at, doubt = later, f"they could be on {unit} {number} or {rows[later][0]}"
                 break
     if doubt:
         raise unclear_header(path, options, unit, rows[at][0], doubt)

@@ -240,11 +240,8 @@ class StatisticalTable(SourceTable):
         calendar = STATA if self._stata else SPSS
         self._numeric = numeric_columns(path, options, self.columns, calendar, kind_of)
         self._settle_dates()
-        if named := [
-            repr(c.name)
-            for key, c in zip(self._keys, self.columns, strict=True)
-            if key in self._ranges
-        ]:
+        by_key = dict(zip(self._keys, self.columns, strict=True))
+        if named := [repr(column.name) for key, column in by_key.items() if key in self._ranges]:
             self.notes.append(
                 f"User-missing values are missing, with their codes kept as special missings: "
                 f"{listing(named)}."

@@ -219,12 +219,11 @@ class Survey:
         words, values = ~has(row.fits, Fit.VALUE), self.evidence.values
         only_word = words & (self.evidence.words == 1) & (values > 0)
         only_word[list(self.declared)] = False
-        one_is_enough = len(words) > 1 and (
-            only_word.sum() == words.sum()
-            # A title as wide as the table leaves the real names, all words, in the first row.
-            or (words.all() and (only_word & (values > 1)).any())
-        )
-        if only_word.sum() >= (1 if one_is_enough else 2) and not is_value(row.fits).any():
+        are_all_alone = only_word.sum() == words.sum()
+        # A title as wide as the table leaves the real names, all words, in the first row.
+        follows_title = words.all() and (only_word & (values > 1)).any()
+        needed = 1 if len(words) > 1 and (are_all_alone or follows_title) else 2
+        if only_word.sum() >= needed and not is_value(row.fits).any():
             raise refusal(
                 self.path,
                 f"has words on {self.unit} {row.number} above columns of numbers or dates, like a "

@@ -171,9 +171,8 @@ class Book:
             if archive.getinfo(self.sheets[sheet]).file_size <= limit * len("<c><v>1</v></c>"):
                 return False
         with self._open(self.sheets[sheet]) as file:
-            return (
-                sum(data.count(b"</c>") for data in iter(lambda: file.read(1 << 22), b"")) > limit
-            )
+            blocks = iter(lambda: file.read(1 << 22), b"")
+            return sum(block.count(b"</c>") for block in blocks) > limit
 
     def rows(self, sheet: str) -> Iterator[SheetRow]:
         """Yield the rows that the sheet stores, which need not be consecutive."""
