@@ -16,9 +16,7 @@ from hvti_assets.examples.valve import next_build, write_dataset, write_valve
 from hvti_assets.files.yaml_io import read_yaml
 from hvti_assets.registry.config import CONFIG_NAME
 
-# A synthetic trial whose tables arrive as monthly extracts.
-
-STUDY_YML = """\
+_TRIAL_YML = """\
 study: Anticoagulation trial extracts
 synthetic_example: true
 
@@ -36,10 +34,15 @@ _EVENTS = ("Epistaxis", "Bruising", "Atrial fibrillation", "Dizziness", "Wound i
 Rows = list[list[str]]
 """A table's header, then its rows."""
 
+_EXAMPLES = ("valve", "trial_extracts", "mitral", "master_cardiac", "master_valve")
 
-def write_extracts(root: Path) -> None:
+
+# A trial whose tables arrive as monthly extracts
+
+
+def _write_extracts(root: Path) -> None:
     _write_tables(root / "input_files", _tables(date(2026, 1, 5)))
-    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(_TRIAL_YML, encoding="utf-8")
     _write_deliveries(root / "deliveries")
 
 
@@ -106,22 +109,20 @@ def _write_tables(folder: Path, tables: dict[str, Rows]) -> None:
         (folder / f"{stem}.csv").write_text(text, encoding="utf-8")
 
 
-# Write the example studies, and rebuild one of their files. Real data is never overwritten.
-
-EXAMPLES = ("valve", "trial_extracts", "mitral", "master_cardiac", "master_valve")
+# All the examples
 
 
 def write_examples(folder: Path) -> tuple[str, ...]:
-    for name in EXAMPLES:
+    for name in _EXAMPLES:
         if (folder / name).exists():
             raise HvtiError(
                 f"{folder / name} already exists, so nothing was written. Give an empty folder."
             )
     write_valve(folder / "valve")
-    write_extracts(folder / "trial_extracts")
+    _write_extracts(folder / "trial_extracts")
     write_mitral(folder / "mitral")
     write_masters(folder)
-    return EXAMPLES
+    return _EXAMPLES
 
 
 def rebuild_example(folder: Path, dataset: str) -> Path:

@@ -1,4 +1,9 @@
-"""Two synthetic masters, and a study that takes its cohort from one of them."""
+"""Two synthetic masters, and a study that takes its cohort from one of them.
+
+Git keeps no modification times. So each historical build lies with its log in a folder of its
+own, where no other log can be taken for it, and the current program names the release that its
+log does.
+"""
 
 import os
 from datetime import UTC, date, datetime, timedelta
@@ -10,12 +15,6 @@ import pyreadstat
 
 from hvti_assets.examples.sas_file import write_sas
 from hvti_assets.registry.config import CONFIG_NAME
-
-# Two synthetic masters: a cardiac surgery registry, and the valve registry cut from it.
-#
-# Git keeps no modification times. So each historical build lies with its log in a folder of its
-# own, where no other log can be taken for it, and the current program names the release that its
-# log does.
 
 _FIRST_DAY = date(2019, 1, 2)
 _CARDIAC_HISTORY = (date(2025, 7, 7), date(2026, 1, 5))
@@ -96,6 +95,64 @@ data out.built;
 run;
 """
 
+_MITRAL_YML = """\
+study: Regurgitation after mitral surgery
+synthetic_example: true
+additional_datasets:
+  echo:
+    built: echo.sas7bdat
+    kind: ancillary
+    key: [pid, echo_dt]
+    population: Echocardiograms after a valve operation
+
+analysis_sets:
+  recurrence:
+    parent: followup
+    id: pid
+    vars: [pid, age, female, lvef, proc, years, cnsr]
+    censor: cnsr
+    exclude:
+      - {reason: Died in hospital, when: hosp_dead == 1}
+      - {reason: No echocardiogram, when: is.na(years)}
+
+pipeline:
+  settle_seconds: 5
+  masters: {master_valve: ../master_valve}
+  derived:
+    cohort:
+      key: pid
+      sql: select * from master_valve where position = 'Mitral'
+    followup:
+      key: pid
+      sql_file: sql/followup.sql
+"""
+
+_FOLLOWUP_SQL = """\
+-- Years from the operation to moderate or worse regurgitation, censored at the last echo.
+with seen as (
+  select pid, min(echo_dt) filter (where regurg >= 3) as recurred, max(echo_dt) as last_echo
+  from echo
+  group by pid
+)
+select
+  cohort.*,
+  (coalesce(recurred, last_echo) - dt_op) / 365.25 as years,
+  case when recurred is null then 1 else 0 end as cnsr
+from cohort left join seen using (pid)
+"""
+
+_ECHO_LABELS = {
+    "pid": "Patient identifier (synthetic)",
+    "echo_dt": "Date of echocardiogram",
+    "regurg": "Regurgitation grade (0 to 4)",
+}
+_VISIT_DAYS = (5, 180, 365, 730, 1095, 1825)
+_LAST_ECHO = date(2026, 6, 30)
+_REBUILDS_AHEAD = 5  # The laboratory has seen patients whom the master has yet to take in.
+
+
+# The cardiac surgery registry, and the valve registry cut from it
+
 
 def write_masters(studies_dir: Path) -> None:
     """Write `master_cardiac` and `master_valve` into a folder of studies."""
@@ -127,14 +184,14 @@ def rebuild_valve_master(folder: Path) -> Path:
     so_far = first
     if dataset.exists():
         so_far = pyreadstat.read_sas7bdat(dataset, metadataonly=True)[1].number_rows or first
-    rows = valve_operations(max(0, so_far - first) // _LATE_PER_REBUILD + 1)
+    rows = _valve_operations(max(0, so_far - first) // _LATE_PER_REBUILD + 1)
     program = _REBUILT_VALVE_PROGRAM.format(parent=parent, release=_release(parent))
     reads = {f"mst.{_release(parent)}": first, "dw.late_entries": len(rows) - first}
     _build(builds, "built", rows, program, reads)
     return dataset
 
 
-def valve_operations(rebuilds: int) -> pd.DataFrame:
+def _valve_operations(rebuilds: int) -> pd.DataFrame:
     """Return the valve master's current build as it stands after so many rebuilds."""
     late = pd.DataFrame([_late_entry(n) for n in range(_LATE_PER_REBUILD * rebuilds)])
     return _with_position(pd.concat([_valves_before(_CARDIAC_HISTORY[-1]), late]))
@@ -230,75 +287,20 @@ def _build(
     (folder / "bd.log").write_text("\n".join(lines) + "\n", "ascii")
 
 
-# A synthetic study that takes its cohort from the valve master, and joins echocardiograms.
-
-STUDY_YML = """\
-study: Regurgitation after mitral surgery
-synthetic_example: true
-additional_datasets:
-  echo:
-    built: echo.sas7bdat
-    kind: ancillary
-    key: [pid, echo_dt]
-    population: Echocardiograms after a valve operation
-
-analysis_sets:
-  recurrence:
-    parent: followup
-    id: pid
-    vars: [pid, age, female, lvef, proc, years, cnsr]
-    censor: cnsr
-    exclude:
-      - {reason: Died in hospital, when: hosp_dead == 1}
-      - {reason: No echocardiogram, when: is.na(years)}
-
-pipeline:
-  settle_seconds: 5
-  masters: {master_valve: ../master_valve}
-  derived:
-    cohort:
-      key: pid
-      sql: select * from master_valve where position = 'Mitral'
-    followup:
-      key: pid
-      sql_file: sql/followup.sql
-"""
-
-FOLLOWUP_SQL = """\
--- Years from the operation to moderate or worse regurgitation, censored at the last echo.
-with seen as (
-  select pid, min(echo_dt) filter (where regurg >= 3) as recurred, max(echo_dt) as last_echo
-  from echo
-  group by pid
-)
-select
-  cohort.*,
-  (coalesce(recurred, last_echo) - dt_op) / 365.25 as years,
-  case when recurred is null then 1 else 0 end as cnsr
-from cohort left join seen using (pid)
-"""
-
-_ECHO_LABELS = {
-    "pid": "Patient identifier (synthetic)",
-    "echo_dt": "Date of echocardiogram",
-    "regurg": "Regurgitation grade (0 to 4)",
-}
-_VISIT_DAYS = (5, 180, 365, 730, 1095, 1825)
-_LAST_ECHO = date(2026, 6, 30)
-_REBUILDS_AHEAD = 5  # The laboratory has seen patients whom the master has yet to take in.
+# The mitral study, which joins echocardiograms to its cohort
 
 
 def write_mitral(root: Path) -> None:
     for folder in ("datasets", "sql"):
         (root / folder).mkdir(parents=True)
-    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
-    (root / "sql" / "followup.sql").write_text(FOLLOWUP_SQL, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(_MITRAL_YML, encoding="utf-8")
+    (root / "sql" / "followup.sql").write_text(_FOLLOWUP_SQL, encoding="utf-8")
     write_sas(root / "datasets" / "echo.sas7bdat", _echoes(), _ECHO_LABELS, date_column="echo_dt")
 
 
 def _echoes() -> pd.DataFrame:
     rng = np.random.default_rng(19)
-    operations = valve_operations(_REBUILDS_AHEAD)
+    operations = _valve_operations(_REBUILDS_AHEAD)
     survivors = operations[operations.hosp_dead == 0]
     echoes = []
     for pid, operated in zip(survivors.pid, survivors.dt_op, strict=True):

@@ -9,9 +9,9 @@ import pyreadstat
 from hvti_assets.examples.sas_file import write_sas
 from hvti_assets.registry.config import CONFIG_NAME
 
-FIRST_PATIENTS, PATIENTS_PER_BUILD = 320, 12
+_FIRST_PATIENTS, _PATIENTS_PER_BUILD = 320, 12
 
-STUDY_YML = """\
+_STUDY_YML = """\
 study: Valve outcomes
 synthetic_example: true
 built: built.sas7bdat
@@ -117,7 +117,7 @@ def _echoes(number: int) -> list[dict[str, object]]:
 
 def write_dataset(path: Path, build: int) -> None:
     """Write built.sas7bdat or echo.sas7bdat as it stands after so many rebuilds."""
-    numbers = range(1, FIRST_PATIENTS + PATIENTS_PER_BUILD * build + 1)
+    numbers = range(1, _FIRST_PATIENTS + _PATIENTS_PER_BUILD * build + 1)
     if path.stem == "echo":
         frame = pd.DataFrame([echo for number in numbers for echo in _echoes(number)])
         write_sas(path, frame, _LABELS, date_column="ECHO_DT")
@@ -133,11 +133,11 @@ def next_build(path: Path) -> int:
         return 0
     columns, _ = pyreadstat.read_sas7bdat(path, usecols=["PID"], output_format="dict")
     patients = len(set(columns["PID"]))
-    return max(0, patients - FIRST_PATIENTS) // PATIENTS_PER_BUILD + 1
+    return max(0, patients - _FIRST_PATIENTS) // _PATIENTS_PER_BUILD + 1
 
 
 def write_valve(root: Path) -> None:
     (root / "datasets").mkdir(parents=True)
-    (root / CONFIG_NAME).write_text(STUDY_YML, encoding="utf-8")
+    (root / CONFIG_NAME).write_text(_STUDY_YML, encoding="utf-8")
     for name in ("built", "echo"):
         write_dataset(root / "datasets" / f"{name}.sas7bdat", 0)

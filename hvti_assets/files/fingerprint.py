@@ -15,12 +15,12 @@ import platformdirs
 
 from hvti_assets.progress import Progress, quiet
 
-# Checksums of files, and the cheap stamp that shows when one may have changed.
-
 OnHashed = Callable[[str], object]
 """Takes the checksum of a file that has just been read from its start to its end."""
 
 _WORTH_SAMPLING, _SAMPLE = 16 << 20, 1 << 18
+
+_SECOND = 1_000_000_000
 
 
 class Stamp(NamedTuple):
@@ -116,9 +116,7 @@ def ends_sha256(path: Path, size: int) -> str:
         return hashlib.sha256(head + file.read(size)).hexdigest()
 
 
-# Remember the checksums of files, outside the study, for loads and sensors.
-
-_SECOND = 1_000_000_000
+# Checksums remembered outside the study, for loads and sensors
 
 
 def stamp_is_proof(then: Stamp, read_from_ns: int, margin_seconds: float = 0) -> bool:

@@ -27,8 +27,6 @@ from hvti_assets.files.disk import (
     sync_folder,
 )
 
-# Exclusive locks that end with their holder: POSIX record locks, the kind that R takes.
-
 WAIT_SECONDS = 120
 
 _POLL_SECONDS = 0.02
@@ -36,6 +34,21 @@ _POLL_SECONDS = 0.02
 # A record lock belongs to the whole process, so its threads must take turns first. The keys are
 # strings because `setdefault` is atomic only for keys that are compared without Python code.
 _TURNS: dict[str, threading.Lock] = {}
+
+JOURNAL = "journal.json"
+GIT_MESSAGE = "git-message"
+"""While it has either of these files, a scratch folder has work left to do, and stays."""
+
+_OWNER = "owner.lock"
+_STAGING_NAME = re.compile(r"\.hvti-[0-9a-f]{32}")
+
+_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+_in_use: dict[Path, int] = {}
+"""Each folder's process, since a forked child inherits this."""
+
+
+# Exclusive POSIX record locks, the kind that R takes
 
 
 class FileLock:
@@ -105,24 +118,17 @@ def locked(path: Path) -> Iterator[None]:
         lock.release()
 
 
-# Hidden scratch folders beside the data, each locked for as long as its writer lives.
+# Hidden scratch folders beside the data, each locked while its writer lives
 #
 # A folder's lock file is created once, by its writer, and removed only by whoever holds the lock.
 # So anyone who has the lock and still sees the file is the folder's only owner.
-
-JOURNAL = "journal.json"
-GIT_MESSAGE = "git-message"
-"""While it has either of these files, a scratch folder has work left to do, and stays."""
-
-_OWNER = "owner.lock"
-_NAME = re.compile(r"\.hvti-[0-9a-f]{32}")
 
 
 def stagings(folder: Path) -> list[Path]:
     return [
         Path(entry)
         for entry in entries(folder)
-        if _NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
+        if _STAGING_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
     ]
 
 
@@ -208,12 +214,7 @@ def _remove(path: Path, lock: FileLock | None = None) -> None:
         path.rmdir()
 
 
-# A private folder for patient data that is needed only for a moment.
-
-_ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-
-_in_use: dict[Path, int] = {}
-"""Each folder's process, since a forked child inherits this."""
+# Private folders, for patient data that is needed only for a moment
 
 
 @contextmanager

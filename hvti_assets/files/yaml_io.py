@@ -1,4 +1,8 @@
-"""YAML that means the same to R's reader as to ours, and models to check what people write."""
+"""YAML that means the same to R's reader as to ours, and models to check what people write.
+
+The two disagree on bare words (`n`, `no`), on dates and on odd numbers. So only true, false and
+ordinary numbers are typed here, everything else is text, and doubtful text is quoted on writing.
+"""
 
 import difflib
 import re
@@ -19,25 +23,22 @@ from pydantic import (
 
 from hvti_assets.errors import HvtiError, nearest
 
-# YAML that means the same to R's reader as to ours.
-#
-# The two disagree on bare words (`n`, `no`), on dates and on odd numbers. So only true, false and
-# ordinary numbers are typed here, everything else is text, and doubtful text is quoted on writing.
-
 MAX_BYTES = 64 << 20
-MAX_DEPTH = 50
-MAX_NODES = 5_000_000
+_MAX_DEPTH = 50
+_MAX_NODES = 5_000_000
 
 _NA = re.compile(r"\.na(\.\w+)?$")
 _DOUBTFUL = re.compile(r"[yYnN]$|\.na(\.\w+)?$|[-+]?0[xo]|[-+.\d][-+.,_:\deE]*$")
 _TAG = "tag:yaml.org,2002:"
 _STANDARD = yaml.resolver.Resolver()
 
+_COMMA_HINT = "Inside { }, text with a comma needs quotes"
 
-COMMA_HINT = "Inside { }, text with a comma needs quotes"
+NAME_PATTERN = re.compile(r"[a-z][a-z0-9_]*")
+NAME_RULE = "start with a lower-case letter and hold only lower-case letters, digits and _"
 
 
-def could_be_a_setting(key: str) -> bool:
+def _could_be_a_setting(key: str) -> bool:
     """Say whether a key may be named in a message.
 
     Inside { }, a comma ends text that has no quotes, and the rest of it becomes keys. That text
@@ -74,8 +75,8 @@ class _Loader(yaml.CSafeLoader):
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     problem = f"the key {key.value} is given twice"
-                    if value.value == "" or not could_be_a_setting(key.value):
-                        problem = f"a key is given twice. {COMMA_HINT}"
+                    if value.value == "" or not _could_be_a_setting(key.value):
+                        problem = f"a key is given twice. {_COMMA_HINT}"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
@@ -172,16 +173,16 @@ def _check_size(data: bytes) -> None:
                 raise yaml.MarkedYAMLError(problem="found a tag", problem_mark=event.start_mark)  # type: ignore[arg-type]
         elif isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, nodes))
-            sizes[event.anchor] = MAX_NODES + 1  # Until it ends, an alias to it is a loop.
+            sizes[event.anchor] = _MAX_NODES + 1  # Until it ends, an alias to it is a loop.
             nodes += 1
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = open_nodes.pop()
             sizes[anchor] = nodes - before
         elif isinstance(event, yaml.AliasEvent):
             nodes += sizes.get(event.anchor, 1)
-        if len(open_nodes) > MAX_DEPTH or nodes > MAX_NODES:
+        if len(open_nodes) > _MAX_DEPTH or nodes > _MAX_NODES:
             raise ValueError(
-                f"it nests deeper than {MAX_DEPTH} levels or holds over {MAX_NODES:,} items"
+                f"it nests deeper than {_MAX_DEPTH} levels or holds over {_MAX_NODES:,} items"
             )
 
 
@@ -194,10 +195,7 @@ def without_nulls(mapping: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-# Check a hand-written YAML block against a model, and word its mistakes.
-
-NAME_PATTERN = re.compile(r"[a-z][a-z0-9_]*")
-NAME_RULE = "start with a lower-case letter and hold only lower-case letters, digits and _"
+# Models of hand-written blocks
 
 
 def is_bare_name(name: object) -> bool:
@@ -263,13 +261,13 @@ class Block(BaseModel):
 
 def _unknown_key(key: str, value: object, known: list[str]) -> str:
     """Word the mistake, naming the key only if it cannot be a piece of some text."""
-    is_near_miss, is_word = is_typo(key, known), could_be_a_setting(key)
+    is_near_miss, is_word = is_typo(key, known), _could_be_a_setting(key)
     if value is None and not (is_near_miss and is_word):
-        return f"has a key with no value. {COMMA_HINT}"
+        return f"has a key with no value. {_COMMA_HINT}"
     advice = nearest(key, known) or f" The keys here are {', '.join(known)}."
     if is_near_miss or is_word:
         return f"has the unknown key '{key}'.{advice}"
-    return f"has an unknown key.{advice} {COMMA_HINT}"
+    return f"has an unknown key.{advice} {_COMMA_HINT}"
 
 
 def mistake(file: object, at: str, problem: str) -> HvtiError:
@@ -288,8 +286,8 @@ def is_typo(key: str, names: Iterable[str]) -> bool:
 def _describe(error: Any, at: str) -> tuple[str, str]:
     path = [str(part + 1 if isinstance(part, int) else part) for part in error["loc"]]
     last = error["loc"][-1] if path else 0
-    if error["input"] is None and isinstance(last, str) and not could_be_a_setting(last):
-        return ".".join(filter(None, [at, *path[:-1]])), f"has a key with no value. {COMMA_HINT}"
+    if error["input"] is None and isinstance(last, str) and not _could_be_a_setting(last):
+        return ".".join(filter(None, [at, *path[:-1]])), f"has a key with no value. {_COMMA_HINT}"
     where = ".".join(filter(None, [at, *path]))
     if error["type"] == "value_error":
         return where, str(error["ctx"]["error"])

@@ -6,13 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
-# The members that a SAS log says were read or written.
-#
-# A log can hold patient values, so only names leave this module.
-
 _LONGEST_LINE = 1 << 15
 _LONGEST_NOTE = 8
 
+# The notes of a log.
 _READ = re.compile(
     r"read\s+from\s+the\s+data\s+set\s+(\w+)\s*\.\s*(\w+(?:\n\w+(?=\.$))?)(?![\w\x80-\U0010ffff])",
     re.ASCII | re.IGNORECASE | re.MULTILINE,
@@ -28,6 +25,44 @@ _RENAMED = re.compile(
 _STOPPED = re.compile(r"NOTE:\s+The\s+SAS\s+System\s+stopped\s+processing", re.IGNORECASE)
 _PAGE_TITLE = re.compile(r"\s*\d*\s*(The SAS System\b|\d\d:\d\d \w+,? .*\d{4}\s*\d*$)")
 _CONTINUATION = re.compile(r" {6}\S")
+
+# The tokens and macros of a program.
+_FLAGS = re.IGNORECASE | re.DOTALL
+_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
+_MACRO_COMMENT = r"""%\*(?:'[^'\n]*'|"[^"\n]*"|[^;])*;?"""
+_COMMENT_STATEMENT = re.compile(r"(?:\*|comment\s(?!\s*=))[^;]*;?", _FLAGS)
+_TOKEN = re.compile(
+    rf"""(?P<blank>\s+|{_BLOCK_COMMENT}|{_MACRO_COMMENT})"""
+    r"""|(?P<quoted>%['"]|'[^']*'?|"[^"]*"?)|\w+|.""",
+    _FLAGS,
+)
+_INLINE_DATA = re.compile(r"(?:datalines|cards|lines)(4?)\s*", _FLAGS)
+_MACRO_CALLS = re.compile(r"(?:%\w+\s*)+|.*%then\s*", _FLAGS)
+_MACRO = re.compile(r"%macro\s+(\w+)", _FLAGS)
+_MACRO_END = re.compile(r"%mend\b", _FLAGS)
+_CALL = re.compile(r"%(\w+)")
+_QUOTED_CALL = re.compile(r"\b(?:execute|dosubl)\s*\([^;]{0,1000}", _FLAGS)
+
+COMPUTED = "a computed name"
+"""Stands for a member that only running the program would name, such as `mst.built_&date`."""
+
+# The statements that name data sets.
+_PLAIN_TEXT = re.compile(r"%(?:put|let)\b|^(?:title|footnote)\d*\s", _FLAGS)
+_LET = re.compile(r"%let\s+(\w+)\s*=(.*)", _FLAGS)
+_MACRO_CALL = re.compile(r"%(?!(?:sysfunc|qsysfunc|eval|str|if|then|else|do)\b)\w+\s*\(", _FLAGS)
+_VARIABLE = re.compile(r"(?<![\w.&])&+(\w+)")
+_VARIABLE_LIBREF = re.compile(r"(?<![\w.&])&+(\w+)\.\.")
+_OPTION = re.compile(r"[\w.]+\s*=")
+_STEP_KEYWORD = re.compile(r"(?<![\w.&%])(?:set|merge|update|modify)\b", _FLAGS)
+_SQL_KEYWORD = re.compile(r"(?<![\w.&%])(?:from|join)\b", _FLAGS)
+_NEXT_CLAUSE = re.compile(r"\b(?:select|where|group|order|having|union|except|intersect)\b", _FLAGS)
+_COPYING_PROCEDURE = re.compile(r"\bproc\s+(?:append\b|(?!contents|compare).*\bout\s*=)", _FLAGS)
+_DATA_OPTION = re.compile(r"\bdata\s*=\s*(\S+)", _FLAGS)
+
+
+# Logs
+#
+# A log can hold patient values, so only names leave this module.
 
 
 class Name(NamedTuple):
@@ -52,7 +87,7 @@ class Log(NamedTuple):
         return any(name.libref != "work" and name.member == member.lower() for name in self.writes)
 
 
-def open_text(path: Path) -> TextIO:
+def _open_text(path: Path) -> TextIO:
     """Open a log or program: as UTF-16 or UTF-32 if it is one, otherwise one character per byte."""
     with path.open("rb") as file:
         wide = json.detect_encoding(file.read(4))  # It goes by a byte-order mark, or by NULs.
@@ -61,7 +96,7 @@ def open_text(path: Path) -> TextIO:
 
 def read_log(path: Path) -> Log:
     reads, writes, stopped = set[Name](), set[Name](), False
-    with open_text(path) as file:
+    with _open_text(path) as file:
         for note in _notes(_lines(file)):
             # Only a note's first match counts: what follows it is the text of a WHERE clause.
             if read := _READ.search(note):
@@ -119,26 +154,10 @@ def _notes(lines: Iterable[str]) -> Iterator[str]:
         yield "\n".join(note)
 
 
-# The statements of a SAS program that can run: no comments, and no macro that nothing calls.
-
-_FLAGS = re.IGNORECASE | re.DOTALL
-_BLOCK_COMMENT = r"/\*.*?(?:\*/|\Z)"
-_MACRO_COMMENT = r"""%\*(?:'[^'\n]*'|"[^"\n]*"|[^;])*;?"""
-_COMMENT_STATEMENT = re.compile(r"(?:\*|comment\s(?!\s*=))[^;]*;?", _FLAGS)
-_TOKEN = re.compile(
-    rf"""(?P<blank>\s+|{_BLOCK_COMMENT}|{_MACRO_COMMENT})"""
-    r"""|(?P<quoted>%['"]|'[^']*'?|"[^"]*"?)|\w+|.""",
-    _FLAGS,
-)
-_INLINE_DATA = re.compile(r"(?:datalines|cards|lines)(4?)\s*", _FLAGS)
-_MACRO_CALLS = re.compile(r"(?:%\w+\s*)+|.*%then\s*", _FLAGS)
-_MACRO = re.compile(r"%macro\s+(\w+)", _FLAGS)
-_MACRO_END = re.compile(r"%mend\b", _FLAGS)
-_CALL = re.compile(r"%(\w+)")
-_QUOTED_CALL = re.compile(r"\b(?:execute|dosubl)\s*\([^;]{0,1000}", _FLAGS)
+# The statements that can run: no comments, and no macro that nothing calls
 
 
-def live_statements(code: str) -> list[str]:
+def _live_statements(code: str) -> list[str]:
     """Leave out uncalled macros too, since wrapping code in one is a usual way to disable it."""
     statements = list(_statements(code))
     called = set(_CALL.findall(" ".join([*statements, *_QUOTED_CALL.findall(code)]).lower()))
@@ -186,10 +205,10 @@ def _can_start_statement(parts: list[str]) -> bool:
     if parts[0] != "%":
         return False
     closed = parts.count("(") == parts.count(")")
-    return closed and bool(_MACRO_CALLS.fullmatch(outside_parentheses("".join(parts))))
+    return closed and bool(_MACRO_CALLS.fullmatch(_outside_parentheses("".join(parts))))
 
 
-def outside_parentheses(text: str) -> str:
+def _outside_parentheses(text: str) -> str:
     """Drop data set options and subqueries, and stop where an enclosing parenthesis closes."""
     kept, depth = [], 0
     for part in re.split(r"([()])", text):
@@ -201,22 +220,7 @@ def outside_parentheses(text: str) -> str:
     return " ".join(kept)
 
 
-# The members of one library that a SAS program takes rows from.
-
-COMPUTED = "a computed name"
-"""Stands for a member that only running the program would name, such as `mst.built_&date`."""
-
-_PLAIN_TEXT = re.compile(r"%(?:put|let)\b|^(?:title|footnote)\d*\s", _FLAGS)
-_LET = re.compile(r"%let\s+(\w+)\s*=(.*)", _FLAGS)
-_MACRO_CALL = re.compile(r"%(?!(?:sysfunc|qsysfunc|eval|str|if|then|else|do)\b)\w+\s*\(", _FLAGS)
-_VARIABLE = re.compile(r"(?<![\w.&])&+(\w+)")
-_VARIABLE_LIBREF = re.compile(r"(?<![\w.&])&+(\w+)\.\.")
-_OPTION = re.compile(r"[\w.]+\s*=")
-_STEP_KEYWORD = re.compile(r"(?<![\w.&%])(?:set|merge|update|modify)\b", _FLAGS)
-_SQL_KEYWORD = re.compile(r"(?<![\w.&%])(?:from|join)\b", _FLAGS)
-_NEXT_CLAUSE = re.compile(r"\b(?:select|where|group|order|having|union|except|intersect)\b", _FLAGS)
-_COPYING_PROCEDURE = re.compile(r"\bproc\s+(?:append\b|(?!contents|compare).*\bout\s*=)", _FLAGS)
-_DATA_OPTION = re.compile(r"\bdata\s*=\s*(\S+)", _FLAGS)
+# The members of one library that a program takes rows from
 
 
 class Program(NamedTuple):
@@ -228,8 +232,8 @@ class Program(NamedTuple):
 
 
 def read_program(path: Path, libref: str) -> Program:
-    with open_text(path) as file:
-        whole = live_statements(file.read())
+    with _open_text(path) as file:
+        whole = _live_statements(file.read())
     statements = [_PLAIN_TEXT.split(statement)[0] for statement in whole]
     member = re.compile(rf"(?<![\w.&]){libref}\s*\.\s*([\w&%':]+)", _FLAGS)
     library = re.compile(rf"(?<![\w.&/\\]){libref}\b", _FLAGS)
@@ -258,13 +262,15 @@ def read_program(path: Path, libref: str) -> Program:
 def _inputs(statement: str) -> Iterator[str]:
     """Yield the lists of data sets that a DATA step reads, or that a procedure copies rows from."""
     for keyword in _STEP_KEYWORD.finditer(statement):
-        yield _OPTION.split(outside_parentheses(statement[keyword.end() :]))[0]
+        yield _OPTION.split(_outside_parentheses(statement[keyword.end() :]))[0]
     if _COPYING_PROCEDURE.search(statement):
-        yield from _DATA_OPTION.findall(outside_parentheses(statement))
+        yield from _DATA_OPTION.findall(_outside_parentheses(statement))
 
 
 def _sql_tables(statement: str) -> Iterator[str]:
     for keyword in _SQL_KEYWORD.finditer(statement):
-        clause = _NEXT_CLAUSE.split(outside_parentheses(statement[keyword.end() :].lstrip("( ")))[0]
+        clause = _NEXT_CLAUSE.split(_outside_parentheses(statement[keyword.end() :].lstrip("( ")))[
+            0
+        ]
         for table in clause.split(","):
             yield re.sub(r"\s*\.\s*", ".", table.strip()).partition(" ")[0]

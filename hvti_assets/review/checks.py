@@ -44,7 +44,7 @@ def run_checks(
     if forbid:
         results.append(_check_forbidden(ColumnNames(schema.names), forbid))
     for column, (dataset, open_other) in (references or {}).items():
-        results.append(check_reference(table, column, dataset, open_other))
+        results.append(_check_reference(table, column, dataset, open_other))
     return results
 
 
@@ -75,7 +75,7 @@ def _check_forbidden(names: ColumnNames, forbid: Sequence[str]) -> CheckResult:
     return CheckResult(_FORBID, False, sentence)
 
 
-def check_reference(
+def _check_reference(
     table: Opened, column: str, dataset: str, open_other: Opener | None
 ) -> CheckResult:
     """Check that each value of a column is in another table's column of that name."""

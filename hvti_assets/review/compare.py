@@ -1,4 +1,4 @@
-"""Compare two open tables."""
+"""Compare two open tables: whether they are equal, what differs, and what of that is alarming."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -30,10 +30,11 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import is_factor, with_levels
 from hvti_assets.sources.table import Column, type_name
 
-# Find the numeric columns whose median has left their old range by more than its width.
-
-LEAST_ROWS = 20
+_LEAST_ROWS = 20
 """With fewer matched rows than this, a range says too little."""
+
+
+# Columns whose median has left their old range by more than its width
 
 
 @dataclass
@@ -79,7 +80,7 @@ class _MedianAbove:
         return self.least_above / 2 + self.greatest_other / 2 > self.limit
 
 
-class ShiftWatch:
+class _ShiftWatch:
     """Sees the windows in which a column changed, so that only suspects are read again."""
 
     def __init__(self) -> None:
@@ -92,7 +93,7 @@ class ShiftWatch:
             self._new[column.pair.new.name].include(column.new)
 
     def shifted_columns(self, matching: Matching) -> list[str]:
-        if matching.n_matched < LEAST_ROWS:
+        if matching.n_matched < _LEAST_ROWS:
             return []
         suspects = [pair for name, pair in matching.sides.pairs.items() if self._is_suspect(name)]
         for column in _read(matching, suspects):
@@ -125,11 +126,11 @@ def _read(matching: Matching, pairs: Sequence[Pair]) -> Iterator[Matched]:
             yield from window.columns
 
 
-# Count the cells and rows that differ among those matched by key.
+# Changed cells and rows
 
 
 @dataclass
-class RowChanges:
+class _RowChanges:
     rows_changed: int = 0
     rows_rounded: int = 0
     """Rows that differ by rounding alone."""
@@ -138,8 +139,8 @@ class RowChanges:
     shifted: list[str] = field(default_factory=list)
 
 
-def count_changes(matching: Matching, pairs: list[Pair]) -> RowChanges:
-    changes, watch = RowChanges(), ShiftWatch()
+def _count_changes(matching: Matching, pairs: list[Pair]) -> _RowChanges:
+    changes, watch = _RowChanges(), _ShiftWatch()
     changed_rows, rounded_rows = _RowSet(matching), _RowSet(matching)
     adding = Lock()
 
@@ -182,7 +183,7 @@ def _count_bits(bits: NDArray[np.uint8]) -> int:
     return sum(int(np.bitwise_count(window).sum()) for window in bits)
 
 
-# Whether two tables are the same in every way, whatever wrote their parquet files.
+# Equal tables, whatever wrote their parquet files
 
 
 def tables_equal(old: Opened, new: Opened) -> bool:
@@ -212,7 +213,7 @@ def _same_bits(old: Values, new: Values) -> bool:
     return bool(old.equals(new))
 
 
-# Compare two open tables.
+# The review
 
 
 def offer_cells(review: Review, open_old: Opener, open_new: Opener) -> None:
@@ -293,7 +294,7 @@ def _compare_rows(review: Review, matching: Matching) -> list[str]:
         return matching.unmoved and sides.same_bytes(pair) and sides.same_codes(pair)
 
     pairs = [pair for pair in sides.pairs.values() if not pair.retyped and not is_untouched(pair)]
-    changes = count_changes(matching, pairs)
+    changes = _count_changes(matching, pairs)
     review.rows_added = sides.new.table.n_rows - matching.n_matched
     review.rows_removed = sides.old.table.n_rows - matching.n_matched
     review.rows_changed, review.rows_rounded = changes.rows_changed, changes.rows_rounded

@@ -29,11 +29,12 @@ from hvti_assets.review.streaming import (
 )
 from hvti_assets.sources.table import from_numpy
 
-# Divide keys into parts that fit in memory, and number the distinct keys of a part.
-
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _HASHED_BYTES = 1 << 16
 _QUICK_ROWS = 1 << 15
+
+
+# Parts that fit in memory
 
 
 def key_table(columns: Sequence[Values]) -> pa.Table:
@@ -132,7 +133,7 @@ def _without_repeats(keys: pa.Table) -> pa.Table:
     return keys.take(from_numpy(rows))
 
 
-# Count the repeats of a key in a parquet file, in bounded memory.
+# Repeats of a key
 
 
 class KeyCounts(NamedTuple):

@@ -23,6 +23,17 @@ if TYPE_CHECKING:
 
     from hvti_assets.review.changed_data import ChangedData
 
+_COLUMN_COUNTS = (
+    ("n_cols_added", "column", "added"),
+    ("n_cols_dropped", "column", "dropped"),
+    ("n_cols_retyped", "column", "retyped"),
+    ("n_labels_changed", "label", "changed"),
+    ("n_formats_changed", "format", "changed"),
+    ("n_value_labels_changed", "column", "with other value labels"),
+)
+
+Opener = Callable[[], AbstractContextManager[Opened]]
+
 
 class Alarm(str):
     """A sentence for a person, with a name that `allow` can turn off."""
@@ -38,16 +49,6 @@ class Alarm(str):
         return type(self), (self.name, str(self))
 
 
-_COLUMN_COUNTS = (
-    ("n_cols_added", "column", "added"),
-    ("n_cols_dropped", "column", "dropped"),
-    ("n_cols_retyped", "column", "retyped"),
-    ("n_labels_changed", "label", "changed"),
-    ("n_formats_changed", "format", "changed"),
-    ("n_value_labels_changed", "column", "with other value labels"),
-)
-
-
 class Change(TypedDict):
     """A column with its old and new type, label, format or count."""
 
@@ -56,9 +57,6 @@ class Change(TypedDict):
     """The special missing code that was counted."""
     old: str | int | None
     new: str | int | None
-
-
-Opener = Callable[[], AbstractContextManager[Opened]]
 
 
 @dataclass(frozen=True)

@@ -24,8 +24,6 @@ from hvti_assets.review.changed_data import CELL_HEADINGS, ChangedCells, Changed
 from hvti_assets.review.sides import Age
 from hvti_assets.sources.parquet.r_columns import FORMULA
 
-# The formats in which changes are saved. In each, text stays text when a spreadsheet opens it.
-
 _MARK = "hvti changes"
 """In the properties of a parquet file or a workbook that was written here."""
 
@@ -34,8 +32,14 @@ _NEGATIVE_NUMBER = r"^-(\d+\.?\d*(e[+-]?\d+)?|inf)$"
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
+_CHANGE = "change"
+_ROW_CHANGES: dict[Age, str] = {"new": "added", "old": "removed"}
 
-class Format(NamedTuple):
+
+# The formats. In each, text stays text when a spreadsheet opens it.
+
+
+class _Format(NamedTuple):
     write: Callable[[Path, pa.Schema, Iterable[pa.Table]], None]
     headings: Callable[[Path], list[str]]
     """Gives the headings of a file that may have been written here, and none of any other."""
@@ -159,22 +163,19 @@ def _workbook_headings(path: Path) -> list[str]:
         return []
 
 
-FORMATS = {
-    ".csv": Format(_write_csv, _csv_headings),
-    ".xlsx": Format(_write_workbook, _workbook_headings),
-    ".parquet": Format(_write_parquet, _parquet_headings),
+_FORMATS = {
+    ".csv": _Format(_write_csv, _csv_headings),
+    ".xlsx": _Format(_write_workbook, _workbook_headings),
+    ".parquet": _Format(_write_parquet, _parquet_headings),
 }
 
 
-# Write a review's changed cells and its added and removed rows to one private file.
-
-_CHANGE = "change"
-_ROW_CHANGES: dict[Age, str] = {"new": "added", "old": "removed"}
+# The file of changes
 
 
 def check_target(path: Path) -> None:
     """Refuse an unknown format, and to replace anything but an earlier file of changes."""
-    kind = FORMATS.get(path.suffix.lower())
+    kind = _FORMATS.get(path.suffix.lower())
     if kind is None:
         raise HvtiError(f"Cannot write {path.name}. End its name with .csv, .xlsx or .parquet.")
     with file_errors(f"write {path}"):
@@ -196,7 +197,7 @@ def save_changes(data: ChangedData, path: Path) -> None:
         os.close(descriptor)
         draft = Path(name)
         try:
-            FORMATS[path.suffix.lower()].write(draft, layout.schema, layout.lines())
+            _FORMATS[path.suffix.lower()].write(draft, layout.schema, layout.lines())
             sync_file(draft)
             check_target(path)
             rename(draft, path)

@@ -37,17 +37,22 @@ from hvti_assets.review.streaming import (
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, from_numpy, type_name
 
-# Tell which cells of one column differ, and which of those differ by rounding alone.
-
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""
 
 ROUNDING = 1e-12
 """The greatest relative difference that arithmetic in another order is taken to explain."""
 
-NO_ROWS: Rows = np.empty(0, np.int64)
+_NO_ROWS: Rows = np.empty(0, np.int64)
 
 _UNITS = ["s", "ms", "us", "ns"]
+
+_WIDEST = {"number": pa.float64(), "date": pa.date32()}
+
+_BLOCK_BYTES = 1 << 20
+
+
+# Cells that differ
 
 
 class Pair(NamedTuple):
@@ -84,9 +89,6 @@ class Pair(NamedTuple):
         return values.cast(self.common_type, safe=False)
 
 
-_WIDEST = {"number": pa.float64(), "date": pa.date32()}
-
-
 class Differences(NamedTuple):
     changed: Rows
     rounded: Rows
@@ -95,20 +97,20 @@ class Differences(NamedTuple):
 def differences(pair: Pair, old: Values, new: Values) -> Differences:
     """Compare the values of matched rows."""
     if pair.typeless:
-        return Differences(np.flatnonzero(~(is_missing(old) & is_missing(new))), NO_ROWS)
+        return Differences(np.flatnonzero(~(is_missing(old) & is_missing(new))), _NO_ROWS)
     if old.type == new.type and old.equals(new):
-        return Differences(NO_ROWS, NO_ROWS)
+        return Differences(_NO_ROWS, _NO_ROWS)
     old, new = contiguous(old), contiguous(new)
     before, after = pair.in_common_type("old", old), pair.in_common_type("new", new)
     changed = lost_in_cast(old, before) | lost_in_cast(new, after)
     if not pa.types.is_floating(before.type):
-        return Differences(np.flatnonzero(changed | unequal(before, after)), NO_ROWS)
+        return Differences(np.flatnonzero(changed | unequal(before, after)), _NO_ROWS)
     bits = f"u{before.type.byte_width}"
     may_differ = to_numpy(before, bits) != to_numpy(after, bits)
     rows = np.flatnonzero(may_differ | (is_null(before) ^ is_null(after)))
     then, now = (as_floats(values.take(from_numpy(rows))) for values in (before, after))
     differ = (then != now) & ~(np.isnan(then) & np.isnan(now))
-    rows, close = rows[differ], within_rounding(then[differ], now[differ])
+    rows, close = rows[differ], _within_rounding(then[differ], now[differ])
     changed[rows[~close]] = True
     rounded = rows[close]
     return Differences(np.flatnonzero(changed), rounded[~changed[rounded]])
@@ -133,7 +135,7 @@ def as_floats(values: Values) -> NDArray[np.float64]:
     return np.where(is_null(array), np.nan, numbers) if array.null_count else numbers
 
 
-def within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Flags:
+def _within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Flags:
     """Two whole numbers that are stored exactly, such as long identifiers, never are."""
     with np.errstate(invalid="ignore", over="ignore"):
         size = np.maximum(np.abs(old), np.abs(new))
@@ -143,7 +145,7 @@ def within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Flags
     return found
 
 
-# A table's special missing codes, arranged to be read beside each column's values.
+# Special missing codes, arranged to be read beside each column's values
 
 
 class SpecialCodes:
@@ -203,9 +205,7 @@ class SpecialCodes:
         return counts
 
 
-# Prove that two parquet files hold the same column, without decoding it.
-
-_BLOCK_BYTES = 1 << 20
+# Proof that two files hold the same column, without decoding it
 
 
 class StoredBytes:
@@ -267,7 +267,7 @@ class _Chunks:
         return [group.column(index) for group in self._groups]
 
 
-# The two tables of a comparison, each read by windows of the same size.
+# The two tables, each read by windows of the same size
 
 
 class Side:

@@ -20,16 +20,38 @@ from hvti_assets.errors import file_errors
 from hvti_assets.sources.parquet.reader import read_batches
 from hvti_assets.sources.table import from_numpy
 
-# Arrow's arrays as NumPy's and back, without a copy.
-#
-# Arrow's own conversions, and any Python value given to one of its functions, import pandas. That
-# takes longer than the whole review of a small table.
-
 Flags = NDArray[np.bool_]
 Rows = NDArray[np.int64]
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 
-_LONG_RUN = 256
+_LONG_RUN_ROWS = 256
+
+_WORKING_TYPES = {
+    pa.null(): pa.bool_(),
+    pa.float16(): pa.float32(),
+    pa.string_view(): pa.large_string(),
+    pa.binary_view(): pa.large_binary(),
+}
+
+_T = TypeVar("_T")
+
+THREADS = 2
+"""Each holds its own windows, so more would cost memory."""
+
+WINDOW_ROWS = 400_000
+WINDOW_BYTES = 14 << 20
+
+_SAMPLE_ROWS = 256
+
+HELD_BYTES = 24 << 20
+
+_FEW_BUCKETS = 3
+
+
+# Arrow's arrays as NumPy's, without a copy
+#
+# Arrow's own conversions, and any Python value given to one of its functions, import pandas. That
+# takes longer than the whole review of a small table.
 
 
 def to_numpy(values: Values, dtype: DTypeLike) -> NDArray[Any]:
@@ -64,13 +86,13 @@ def is_null(values: Values) -> Flags:
     return is_true(values.is_null()) if values.null_count else np.zeros(len(values), bool)
 
 
-def is_text(kind: pa.DataType) -> bool:
+def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def is_missing(values: Values) -> Flags:
     """Return where there is a null, a NaN or, as SAS counts it, blank text."""
-    if is_text(values.type):
+    if _is_text(values.type):
         return _is_blank(contiguous(values))
     return is_true(values.is_null(nan_is_null=True))
 
@@ -97,7 +119,7 @@ def byte_spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any], NDArra
 
 
 def count_missing(values: pa.ChunkedArray) -> int:
-    if is_text(values.type):
+    if _is_text(values.type):
         return int(np.count_nonzero(is_missing(values)))
     if pa.types.is_floating(values.type):
         return int(values.null_count + sum(map(_count_nans, values.chunks)))
@@ -115,13 +137,13 @@ def take(table: pa.Table, rows: Rows) -> pa.Table:
         return table.slice(0, 0)
     if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
         return table.slice(rows[0], len(rows))
-    return copy_rows(table, rows)
+    return _copy_rows(table, rows)
 
 
-def copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
+def _copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
     """Copy some rows, a run at a time where they come in long runs, which is quicker."""
     breaks = np.diff(rows) != 1
-    if (np.count_nonzero(breaks) + 2) * _LONG_RUN > len(rows):
+    if (np.count_nonzero(breaks) + 2) * _LONG_RUN_ROWS > len(rows):
         return table.take(from_numpy(rows))
     edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]
     if len(edges) == 2:  # Arrow would not copy a single run.
@@ -141,27 +163,14 @@ def working_type(kind: pa.DataType) -> pa.DataType:
     return _WORKING_TYPES.get(kind, kind)
 
 
-_WORKING_TYPES = {
-    pa.null(): pa.bool_(),
-    pa.float16(): pa.float32(),
-    pa.string_view(): pa.large_string(),
-    pa.binary_view(): pa.large_binary(),
-}
+# Threads. Arrow and NumPy let go of Python's lock as they work.
 
 
-# Work on two groups of columns at once. Arrow and NumPy let go of Python's lock as they work.
-
-T = TypeVar("T")
-
-THREADS = 2
-"""Each holds its own windows, so more would cost memory."""
-
-
-def consume_all(streams: Iterable[Iterator[T]], use: Callable[[T], None], threads: int) -> None:
+def consume_all(streams: Iterable[Iterator[_T]], use: Callable[[_T], None], threads: int) -> None:
     """Call `use` on each item of each stream. An error or Ctrl-C stops them at their next item."""
     stop = Event()
 
-    def consume(stream: Iterator[T]) -> None:
+    def consume(stream: Iterator[_T]) -> None:
         try:
             while not stop.is_set() and (item := next(stream, None)) is not None:
                 use(item)
@@ -176,12 +185,7 @@ def consume_all(streams: Iterable[Iterator[T]], use: Callable[[T], None], thread
             stop.set()
 
 
-# Read some columns of a table a window at a time. A window is a fixed number of rows.
-
-WINDOW_ROWS = 400_000
-WINDOW_BYTES = 14 << 20
-
-_SAMPLE_ROWS = 256
+# Windows: a fixed number of rows of some columns
 
 
 def read_windows(file: pq.ParquetFile, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
@@ -252,11 +256,7 @@ def column_groups(widths: Sequence[int], n_rows: int) -> Iterator[slice]:
         yield slice(start, len(widths))
 
 
-# Rows sorted into numbered buckets, which move to a temporary file when memory is short.
-
-HELD_BYTES = 24 << 20
-
-_FEW = 3
+# Numbered buckets of rows, which move to a temporary file when memory is short
 
 
 class Buckets:
@@ -297,11 +297,13 @@ class Buckets:
             if first >= 0:
                 self.add(first, rows)
             return
-        if last - first > _FEW:  # Otherwise Arrow would join the chunks again for each bucket.
+        if (
+            last - first > _FEW_BUCKETS
+        ):  # Otherwise Arrow would join the chunks again for each bucket.
             rows = rows.combine_chunks()
         for bucket, chosen in _rows_by_bucket(buckets, first, last):
             if bucket >= 0 and len(chosen):
-                self.add(bucket, copy_rows(rows, chosen))
+                self.add(bucket, _copy_rows(rows, chosen))
 
     def pieces(self, bucket: int) -> Iterator[pa.Table]:
         """Yield a bucket's rows in the order in which they were added."""
@@ -341,7 +343,7 @@ class Buckets:
 
 
 def _rows_by_bucket(buckets: Rows, first: int, last: int) -> Iterator[tuple[int, Rows]]:
-    if last - first <= _FEW:
+    if last - first <= _FEW_BUCKETS:
         for bucket in range(first, last + 1):
             yield bucket, np.flatnonzero(buckets == bucket)
         return

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from hvti_assets.rules.parser import MAX_INTEGER, RuleError
 
-Floats = NDArray[np.float64]
+_Floats = NDArray[np.float64]
 
 _COMPARISONS = {
     "==": pc.equal,
@@ -99,7 +99,7 @@ def arithmetic(operator: str, position: int, x: pa.Array, y: pa.Array) -> pa.Arr
     return pa.array(result, mask=missing & np.isnan(result))
 
 
-def _floats(x: pa.Array) -> Floats:
+def _floats(x: pa.Array) -> _Floats:
     return np.asarray(x.to_numpy(zero_copy_only=False), np.float64)
 
 
@@ -107,22 +107,22 @@ def _nulls(x: pa.Array) -> NDArray[np.bool_]:
     return np.asarray(x.is_null().to_numpy(zero_copy_only=False), np.bool_)
 
 
-def _remainder(a: Floats, b: Floats) -> Floats:
+def _remainder(a: _Floats, b: _Floats) -> _Floats:
     return np.where((a == 0) & (np.abs(b) > 2**52), a, np.mod(a, b) + 0.0)
 
 
-def _quotient(a: Floats, b: Floats) -> Floats:
+def _quotient(a: _Floats, b: _Floats) -> _Floats:
     return np.where(np.abs(a / b) <= 2**52, np.floor_divide(a, b) + 0.0, a / b)
 
 
-def _power(a: Floats, b: Floats) -> Floats:
+def _power(a: _Floats, b: _Floats) -> _Floats:
     # Arrow calls the C library's pow(), as R does; NumPy's can differ in the last digit.
     result = np.where(b == 2, a * a, _floats(pc.power(a + 0.0, b)))
     result = np.where(np.isinf(a), result + 0.0, result)
     return np.where((a < 0) & (np.isinf(b) | (b != np.floor(b))), np.nan, result)
 
 
-_OPERATIONS: dict[str, Callable[[Floats, Floats], Floats]] = {
+_OPERATIONS: dict[str, Callable[[_Floats, _Floats], _Floats]] = {
     "+": np.add,
     "-": np.subtract,
     "*": np.multiply,

@@ -21,7 +21,14 @@ from hvti_assets.rules.terms import (
     decoded,
 )
 
-# Decide what each operator means for the kinds of its operands, or refuse the pairing.
+_NUMBER_FIRST = {("+", kind) for kind in MOMENTS} | {(op, kind) for op in "+-*" for kind in SPANS}
+_NUMBER_SECOND = _NUMBER_FIRST | {("-", kind) for kind in MOMENTS} | {("/", kind) for kind in SPANS}
+_NO_NUMBER = {
+    (Kind.DATE, "-", Kind.DATE): Kind.DAYS,
+    (Kind.SECONDS, "+", Kind.DATETIME): Kind.DATETIME,
+    **{(Kind.DATETIME, op, Kind.SECONDS): Kind.DATETIME for op in "+-"},
+    **{(kind, op, kind): kind for op in "+-" for kind in SPANS},
+}
 
 
 def number(term: Term) -> Term:
@@ -78,7 +85,7 @@ def compare(operator: str, position: int, left: Term, right: Term) -> Term:
     left, right = _read_as_moment(left, right), _read_as_moment(right, left)
     kinds = {left.kind, right.kind}
     if not _are_comparable(left.kind, right.kind):
-        raise mismatch(position, left.kind, right.kind)
+        raise _mismatch(position, left.kind, right.kind)
     if kinds == {Kind.TEXT} and operator not in ("==", "!="):
         raise RuleError.at(
             position,
@@ -97,7 +104,7 @@ def _are_comparable(left: Kind, right: Kind) -> bool:
     return left is right or (bool(kinds & NUMBERS) and kinds <= NUMBERS | SPANS)
 
 
-def mismatch(position: int, left: Kind, right: Kind) -> RuleError:
+def _mismatch(position: int, left: Kind, right: Kind) -> RuleError:
     kinds = {left, right}
     if kinds == MOMENTS:
         remedy = "Wrap the datetime in as.Date() to compare days."
@@ -149,16 +156,6 @@ def _result_kind(operator: str, left: Kind, right: Kind) -> Kind | None:
     return _NO_NUMBER.get((left, operator, right))
 
 
-_NUMBER_FIRST = {("+", kind) for kind in MOMENTS} | {(op, kind) for op in "+-*" for kind in SPANS}
-_NUMBER_SECOND = _NUMBER_FIRST | {("-", kind) for kind in MOMENTS} | {("/", kind) for kind in SPANS}
-_NO_NUMBER = {
-    (Kind.DATE, "-", Kind.DATE): Kind.DAYS,
-    (Kind.SECONDS, "+", Kind.DATETIME): Kind.DATETIME,
-    **{(Kind.DATETIME, op, Kind.SECONDS): Kind.DATETIME for op in "+-"},
-    **{(kind, op, kind): kind for op in "+-" for kind in SPANS},
-}
-
-
 def _arithmetic_remedy(kinds: set[Kind]) -> str:
     if Kind.TEXT in kinds:
         return "Remove the quotes from a number, or wrap a date in as.Date()."
@@ -182,7 +179,7 @@ def _in_seconds(days: Term) -> Term:
     return apply(Kind.SECONDS, days.position, partial(pc.multiply, 86400.0), days)
 
 
-# Check %in% and the lists on its right: c() and ranges.
+# %in% and its lists: c() and ranges
 
 
 def combine(position: int, parts: Sequence[Part]) -> Choices:
@@ -230,7 +227,7 @@ def is_in(position: int, left: Term, right: Part) -> Term:
     left = number(left)
     wanted = NUMBERS if left.kind in NUMBERS or left.kind is Kind.DAYS else {left.kind}
     if choices.ranges and Kind.NUMBER not in wanted:
-        raise mismatch(right.position, left.kind, Kind.NUMBER)
+        raise _mismatch(right.position, left.kind, Kind.NUMBER)
     for item in choices.items:
         # A plain NA in first place makes R's c() forget that the rest are dates.
         leading_na = item is choices.items[0] and item.is_na and len(choices.items) > 1
@@ -241,7 +238,7 @@ def is_in(position: int, left: Term, right: Part) -> Term:
                 'as.Date(c("YYYY-MM-DD", "YYYY-MM-DD")).',
             )
         if item.kind not in wanted and not item.is_na:
-            raise mismatch(item.position, left.kind, item.kind)
+            raise _mismatch(item.position, left.kind, item.kind)
     listed = [float(t.value) if isinstance(t.value, bool) else t.value for t in choices.items]
     values = pa.array(listed, left.kind.storage)
     if left.kind is not Kind.TEXT:

@@ -8,7 +8,49 @@ from typing import Literal, NamedTuple, NoReturn, Self
 
 from hvti_assets.errors import HvtiError
 
-# The refusal of a rule.
+_MISSING = 'Write is.na(x) for a missing number or date, and x %in% c("", NA) for blank text.'
+_BETWEEN = "Write x >= low & x <= high."
+_MEMBERSHIP = "Write x %in% c(a, b)."
+
+_MAX_LENGTH = 500_000
+MAX_INTEGER = 2**31 - 1
+
+Value = bool | int | float | str | None
+
+_TOKEN = re.compile(
+    r"""(?P<space>[ \t\f\r]+) | (?P<newline>\n)
+    | (?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?L?)
+    | (?P<quoted>"([^"\\]|\\.)*+"|'([^'\\]|\\.)*+'|`([^`\\]|\\.)*+`)
+    | (?P<name>[^\W\d_][\w.]*|\.[\w.]+)
+    | (?P<symbol>%in%|%/%|%%|<<-|->>|<-|->|<>|=[<>]|[<>=!^~:\xac]=|&&|\|\||\*\*|::|.)""",
+    re.VERBOSE | re.DOTALL,
+)
+_SYMBOLS = {*"+-*/^:<>!&|(),", "<=", ">=", "==", "!=", "%%", "%/%", "%in%"}
+_CONSTANTS: dict[str, Value] = {"TRUE": True, "FALSE": False, "NA": None, "Inf": math.inf}
+_ESCAPE = re.compile(
+    r"\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x{0}{1,2}|u{0}{1,4}|U{0}{1,8}|u\{{0}{1,4}\}|U\{{0}{1,8}\})"
+    r"|.)".replace("{0}", "[0-9a-fA-F]"),
+    re.DOTALL,
+)
+_ESCAPES = dict(zip("abfnrtv\\'\"` \n", "\a\b\f\n\r\t\v\\'\"` \n", strict=True))
+
+_MAX_NESTING = 200
+_MAX_OPERATORS = 10_000
+
+COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
+# An operator with a higher rank binds tighter.
+_PREFIX = {"!": 3, "-": 9, "+": 9}
+_INFIX = {
+    "|": 1,
+    "&": 2,
+    **dict.fromkeys(COMPARISONS, 4),
+    **dict.fromkeys(("+", "-"), 5),
+    **dict.fromkeys(("*", "/"), 6),
+    **dict.fromkeys(("%in%", "%%", "%/%"), 7),
+    ":": 8,
+    "^": 10,
+}
+_FUNCTIONS = ("is.na", "as.Date", "abs", "c")
 
 
 class RuleError(HvtiError):
@@ -19,18 +61,14 @@ class RuleError(HvtiError):
         return cls(f"At character {position}: {problem}")
 
 
-# What to write in place of the SAS, SQL and R that rules do not accept.
+# What to write in place of the SAS, SQL and R that rules do not accept
 
 
 def _each(spellings: str, hint: str) -> dict[str, str]:
     return dict.fromkeys(spellings.split(), hint)
 
 
-_MISSING = 'Write is.na(x) for a missing number or date, and x %in% c("", NA) for blank text.'
-_BETWEEN = "Write x >= low & x <= high."
-_MEMBERSHIP = "Write x %in% c(a, b)."
-
-SYMBOLS = {
+_SYMBOL_HINTS = {
     "=": "Write == to compare.",
     "<-": "It assigns in R. To compare with a negative number, put a space between < and -.",
     "&&": "Write &.",
@@ -52,7 +90,7 @@ SYMBOLS = {
 }
 
 # Words, in lower case, found where an operator belongs.
-OPERATOR_WORDS = {
+_OPERATOR_WORDS = {
     "and": "Write &.",
     "or": "Write |.",
     "not": "Write ! before the whole test, as in !(x %in% c(a, b)).",
@@ -69,8 +107,8 @@ OPERATOR_WORDS = {
 }
 
 # Functions, in lower case.
-FUNCTIONS = {
-    "not": OPERATOR_WORDS["not"],
+_FUNCTION_HINTS = {
+    "not": _OPERATOR_WORDS["not"],
     "mod": "Write x %% y.",
     "between": _BETWEEN,
     "abs": "Write abs().",
@@ -80,7 +118,7 @@ FUNCTIONS = {
     **_each("difftime intck datdif", "Subtract one date from the other to get days."),
 }
 
-RESERVED = {
+_RESERVED = {
     "T": "Write TRUE, or t for a column of that name.",
     "F": "Write FALSE, or f for a column of that name.",
     **_each("NULL NaN NA_real_ NA_integer_ NA_character_", _MISSING),
@@ -99,12 +137,7 @@ NOT_COLUMNS = {
 }
 
 
-# Split a rule into tokens, decoding its numbers and strings.
-
-MAX_LENGTH = 500_000
-MAX_INTEGER = 2**31 - 1
-
-Value = bool | int | float | str | None
+# Tokens
 
 
 class Token(NamedTuple):
@@ -115,29 +148,11 @@ class Token(NamedTuple):
     arity: int = 0  # set by the parser
 
 
-_TOKEN = re.compile(
-    r"""(?P<space>[ \t\f\r]+) | (?P<newline>\n)
-    | (?P<number>([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?L?)
-    | (?P<quoted>"([^"\\]|\\.)*+"|'([^'\\]|\\.)*+'|`([^`\\]|\\.)*+`)
-    | (?P<name>[^\W\d_][\w.]*|\.[\w.]+)
-    | (?P<symbol>%in%|%/%|%%|<<-|->>|<-|->|<>|=[<>]|[<>=!^~:\xac]=|&&|\|\||\*\*|::|.)""",
-    re.VERBOSE | re.DOTALL,
-)
-_SYMBOLS = {*"+-*/^:<>!&|(),", "<=", ">=", "==", "!=", "%%", "%/%", "%in%"}
-_CONSTANTS: dict[str, Value] = {"TRUE": True, "FALSE": False, "NA": None, "Inf": math.inf}
-_ESCAPE = re.compile(
-    r"\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x{0}{1,2}|u{0}{1,4}|U{0}{1,8}|u\{{0}{1,4}\}|U\{{0}{1,8}\})"
-    r"|.)".replace("{0}", "[0-9a-fA-F]"),
-    re.DOTALL,
-)
-_ESCAPES = dict(zip("abfnrtv\\'\"` \n", "\a\b\f\n\r\t\v\\'\"` \n", strict=True))
-
-
 def tokenize(text: str) -> Iterator[Token]:
-    if len(text) > MAX_LENGTH:
+    if len(text) > _MAX_LENGTH:
         raise RuleError.at(
-            MAX_LENGTH + 1,
-            f"a rule holds at most {MAX_LENGTH:,} characters. Split it into several rules.",
+            _MAX_LENGTH + 1,
+            f"a rule holds at most {_MAX_LENGTH:,} characters. Split it into several rules.",
         )
     if broken := re.search(r"[\0\ud800-\udfff]", text):
         raise RuleError.at(broken.start() + 1, "this is not a valid character. Remove it.")
@@ -161,8 +176,8 @@ def tokenize(text: str) -> Iterator[Token]:
                 yield Token("constant", position, value=_unquote(found, position))
             case "name" if found in _CONSTANTS:
                 yield Token("constant", position, value=_CONSTANTS[found])
-            case "name" if found in RESERVED:
-                raise RuleError.at(position, f"{found} is not allowed. {RESERVED[found]}")
+            case "name" if found in _RESERVED:
+                raise RuleError.at(position, f"{found} is not allowed. {_RESERVED[found]}")
             case "name":
                 yield Token("name", position, found)
             case "symbol" if found in _SYMBOLS:
@@ -175,14 +190,14 @@ def tokenize(text: str) -> Iterator[Token]:
 def spelt(column: str) -> str:
     """Return a column's name as a rule must write it."""
     is_plain = re.fullmatch(r"[^\W\d_][\w.]*", column)
-    if is_plain and column not in _CONSTANTS and column not in RESERVED:
+    if is_plain and column not in _CONSTANTS and column not in _RESERVED:
         return column
     return "`" + re.sub(r"([`\\])", r"\\\1", column) + "`"
 
 
 def _stray(symbol: str) -> str:
-    if symbol in SYMBOLS:
-        return f"'{symbol}' is not allowed. {SYMBOLS[symbol]}"
+    if symbol in _SYMBOL_HINTS:
+        return f"'{symbol}' is not allowed. {_SYMBOL_HINTS[symbol]}"
     if symbol in "\"'`":
         return f"this quote is never closed. Add the closing {symbol}."
     return (
@@ -219,24 +234,7 @@ def _unquote(quoted: str, position: int) -> str:
     return _ESCAPE.sub(decode, quoted[1:-1])
 
 
-# Put a rule's tokens in postfix order, by R's precedence. Nothing here recurses.
-
-MAX_NESTING = 200
-MAX_OPERATORS = 10_000
-
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
-_PREFIX = {"!": 3, "-": 9, "+": 9}
-_INFIX = {
-    "|": 1,
-    "&": 2,
-    **dict.fromkeys(COMPARISONS, 4),
-    **dict.fromkeys(("+", "-"), 5),
-    **dict.fromkeys(("*", "/"), 6),
-    **dict.fromkeys(("%in%", "%%", "%/%"), 7),
-    ":": 8,
-    "^": 10,
-}
-_FUNCTIONS = ("is.na", "as.Date", "abs", "c")
+# Postfix order. Nothing here recurses.
 
 
 def parse(tokens: Iterable[Token]) -> list[Token]:
@@ -272,8 +270,8 @@ class _Parser:
         else:
             self._after_value(token)
         self.previous = token
-        if len(self.operators) + len(self.brackets) > MAX_NESTING:
-            _refuse(token, f"the rule is nested more than {MAX_NESTING} deep. Split it up.")
+        if len(self.operators) + len(self.brackets) > _MAX_NESTING:
+            _refuse(token, f"the rule is nested more than {_MAX_NESTING} deep. Split it up.")
 
     def _value(self, token: Token) -> None:
         if token.kind in ("constant", "name"):
@@ -313,7 +311,7 @@ class _Parser:
             self._flush()
         else:
             for word in (token, self.previous):
-                hint = OPERATOR_WORDS.get(word.text.lower())
+                hint = _OPERATOR_WORDS.get(word.text.lower())
                 if hint and (word is token or word.text.lower() == "not"):
                     _refuse(word, f"'{word.text}' is not an operator. {hint}")
             _refuse(
@@ -334,7 +332,7 @@ class _Parser:
 
     def _call(self, name: Token) -> None:
         if name.text not in _FUNCTIONS:
-            hint = FUNCTIONS.get(name.text.lower(), "Compute the value in the dataset.")
+            hint = _FUNCTION_HINTS.get(name.text.lower(), "Compute the value in the dataset.")
             _refuse(
                 name,
                 f"this function is not allowed; rules have is.na(), as.Date(), abs() and c(). "
@@ -363,10 +361,10 @@ class _Parser:
 
     def _count(self, token: Token) -> None:
         self.n_operators += 1
-        if self.n_operators > MAX_OPERATORS:
+        if self.n_operators > _MAX_OPERATORS:
             _refuse(
                 token,
-                f"a rule holds at most {MAX_OPERATORS:,} operators and calls. List values with "
+                f"a rule holds at most {_MAX_OPERATORS:,} operators and calls. List values with "
                 "%in% c(), or split it into several rules.",
             )
 

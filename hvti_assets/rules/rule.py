@@ -16,7 +16,10 @@ from hvti_assets.rules.kernels import null_where
 from hvti_assets.rules.parser import COMPARISONS, RuleError, Token, parse, spelt, tokenize
 from hvti_assets.rules.terms import Choices, Columns, Kind, Part, Term, apply, as_date, decoded
 
-# Readings of a rule in which blank text is missing. To R it is text like any other.
+_CONSTANT_KINDS: dict[type, Kind] = {int: Kind.INTEGER, float: Kind.NUMBER, str: Kind.TEXT}
+
+
+# Readings in which blank text is missing. To R it is text like any other.
 #
 # Text is blank if it is missing, empty or all spaces. In these readings all such text, in columns
 # and in constants, becomes NA. That settles is.na() and %in%, and leaves only == and != to define.
@@ -30,11 +33,11 @@ class Reading(Enum):
     """Blank text is missing, and comparing it with other text gives NA."""
 
 
-def is_blank(text: pa.Array) -> pa.Array:
+def _is_blank(text: pa.Array) -> pa.Array:
     return pc.equal(pc.utf8_rtrim(text, " "), "").fill_null(True)
 
 
-def as_missing(term: Term) -> Term:
+def _as_missing(term: Term) -> Term:
     """Return a column or a constant with NA in place of its blank text."""
     if term.kind is not Kind.TEXT:
         return term
@@ -44,7 +47,7 @@ def as_missing(term: Term) -> Term:
 
     def read_without_blanks(column: pa.Array) -> pa.Array:
         text = read(column)
-        return null_where(is_blank(text), text)
+        return null_where(_is_blank(text), text)
 
     return replace(term, function=read_without_blanks)
 
@@ -64,9 +67,7 @@ def _as_empty(term: Term) -> Term:
     return apply(Kind.TEXT, term.position, lambda text: text.fill_null(""), term)
 
 
-# Turn a parsed rule into one typed term.
-
-_CONSTANT_KINDS: dict[type, Kind] = {int: Kind.INTEGER, float: Kind.NUMBER, str: Kind.TEXT}
+# Types
 
 
 def _typed_term(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -> Term:
@@ -76,7 +77,7 @@ def _typed_term(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -
     for token in postfix:
         if token.kind in ("constant", "name"):
             term = _value(token, columns)
-            stack.append(term if reading is Reading.R else as_missing(term))
+            stack.append(term if reading is Reading.R else _as_missing(term))
         else:
             first = len(stack) - token.arity
             stack[first:] = [_operate(token.text, token.position, stack[first:], reading)]
@@ -137,7 +138,7 @@ def _single(part: Part) -> Term:
     return part
 
 
-# A rule, compiled against a schema and ready to evaluate.
+# Compiled rules
 
 
 class Rule:
@@ -195,10 +196,10 @@ def _run(steps: list[Term], batch: pa.RecordBatch) -> pa.BooleanArray:
     return stack.pop()
 
 
-# Keep rows by rules, refusing where R and a SAS programmer would keep different ones.
+# Keeping rows
 
 
-class Disagreement:
+class _Disagreement:
     """Counts the rows that one reading of a rule keeps and the other does not."""
 
     def __init__(self, rule: Rule) -> None:
@@ -213,7 +214,7 @@ class Disagreement:
         self.n_rows += disputed.true_count
         for name in self._rule.text_columns:
             text = decoded(batch[name]).cast(pa.large_string()).filter(disputed)
-            blank = is_blank(text)
+            blank = _is_blank(text)
             self._blanks[name] += blank.true_count
             self._has_spaces |= pc.and_(blank, pc.not_equal(text, "")).true_count > 0
 
@@ -231,25 +232,25 @@ class Disagreement:
         )
 
 
-class Kept(NamedTuple):
+class _Kept(NamedTuple):
     batch: pa.RecordBatch
     positions: pa.Int64Array
     """Each row's place among all the rows given, from 0."""
 
 
-def filter_batches(batches: Iterable[pa.RecordBatch], rule: Rule) -> Iterator[Kept]:
+def filter_batches(batches: Iterable[pa.RecordBatch], rule: Rule) -> Iterator[_Kept]:
     """Yield the rows for which `rule` is TRUE. Use none of them until the last has come.
 
     If the two readings disagree, the rest is read only for the count, and RuleError is raised.
     """
-    disagreement, start = Disagreement(rule), 0
+    disagreement, start = _Disagreement(rule), 0
     for batch in batches:
         keep = rule.evaluate(batch).fill_null(False)
         if rule.text_columns:
             disagreement.add(batch, pc.xor(keep, rule.evaluate_as_sas(batch).fill_null(False)))
         if not disagreement.n_rows:
             positions = pc.add(pc.indices_nonzero(keep).cast(pa.int64()), start)
-            yield Kept(batch.filter(keep), positions)
+            yield _Kept(batch.filter(keep), positions)
         start += len(batch)
     if disagreement.n_rows:
         raise RuleError(disagreement.explanation())
@@ -273,7 +274,7 @@ class Exclusions:
             except RuleError as error:
                 raise ExclusionError(number, error) from None
         self.columns = [name for rule in self._rules for name in rule.columns]
-        self._disagreements = [Disagreement(rule) for rule in self._rules]
+        self._disagreements = [_Disagreement(rule) for rule in self._rules]
         self.n_excluded = [0] * len(texts)
         self.n_missing = [0] * len(texts)
         """For each rule, the rows that reached it and for which it gave NA."""

@@ -18,7 +18,11 @@ from hvti_assets.rules import parser
 from hvti_assets.rules.kernels import null_where
 from hvti_assets.rules.parser import RuleError, Value
 
-# The typed parts of a checked rule.
+_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_UTC = (None, "UTC", "Etc/UTC", "GMT", "+00:00")
+
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_DATETIME = _DATE + r"( ([01][0-9]|2[0-3]):[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?)?"
 
 
 class Kind(Enum):
@@ -90,10 +94,7 @@ def apply(kind: Kind, position: int, function: Callable[..., pa.Array], *operand
     return Term(kind, position, function=function, operands=operands)
 
 
-# Find a rule's columns in a schema, and read them as the kinds that rules compute with.
-
-_TICKS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
-_UTC = (None, "UTC", "Etc/UTC", "GMT", "+00:00")
+# Columns
 
 
 class Columns:
@@ -179,10 +180,7 @@ def seconds(ticks: pa.Array, per_second: int) -> pa.Array:
     return pc.add(whole.cast(pa.float64(), safe=False), pc.divide(rest, float(per_second)))
 
 
-# Turn ISO text into dates and datetimes, refusing what R would guess at or cut short.
-
-_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_DATETIME = _DATE + r"( ([01][0-9]|2[0-3]):[0-9]{2}(:[0-9]{2}(\.[0-9]{1,6})?)?)?"
+# Dates from ISO text. What R would guess at or cut short is refused.
 
 
 def constant(text: Term, kind: Kind) -> Term:

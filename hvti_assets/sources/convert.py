@@ -27,15 +27,18 @@ from hvti_assets.sources.table import (
     refusal,
 )
 
-# Give a source's checksum, and prove that the file stood still while it was read.
-
 _SETTLED_SECONDS = 3
 _PREVIEW_BYTES = 4 << 20
 """A reader looks at a file's two ends, for its columns, before the pass that it hashes."""
 
+_PARQUET, _SPECIAL = "table.parquet", "special.arrow"
 
-class SourceWatch:
-    """Create it before the file is first read, and have the reader report to `on_hashed`."""
+
+class _SourceWatch:
+    """Gives a source's checksum, and proves that the file stood still while it was read.
+
+    Create it before the file is first read, and have the reader report to `on_hashed`.
+    """
 
     def __init__(self, source: Path, progress: Progress) -> None:
         self._source, self._progress = source, progress
@@ -90,11 +93,6 @@ def _changed(source: Path) -> HvtiError:
     )
 
 
-# The one conversion path, from a source table to a checked parquet file.
-
-_PARQUET, _SPECIAL = "table.parquet", "special.arrow"
-
-
 @dataclass(frozen=True)
 class Converted:
     parquet: Path
@@ -110,7 +108,7 @@ class Converted:
 
 def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
     """Convert `source` into a scratch folder, refusing it if it changes meanwhile."""
-    watch = SourceWatch(source, options.progress)
+    watch = _SourceWatch(source, options.progress)
     try:
         table = open_table(source, replace(options, on_hashed=watch.on_hashed))
         writer = _write(table, folder, options.progress, 0 if options.chunk_rows else GROUP_BYTES)

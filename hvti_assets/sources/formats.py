@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from hvti_assets.sources.table import ReadOptions, SourceTable, check_names, refusal
 
+_GRID = ("date_order", "decimal", "header_row", "types")
+
 
 class Format(NamedTuple):
     kind: str
@@ -20,7 +22,6 @@ class Format(NamedTuple):
     """Whether such a file in the inbox is a table only if a setting names it."""
 
 
-_GRID = ("date_order", "decimal", "header_row", "types")
 _SAS = Format("sas", "sas.table.SasTable", ("catalog", "encoding", "types"), is_streamed=True)
 _DELIMITED = Format(
     "csv", "tabular.delimited.DelimitedTable", (*_GRID, "delimiter", "encoding"), is_streamed=True

@@ -31,11 +31,22 @@ from hvti_assets.sources.table import (
     refusal,
 )
 
-# A pandas frame or an Arrow table, as a source like any file.
-
 # In this order, since a bool is also a number and a datetime is also a date.
 _CELL_KINDS = (str, (bool, np.bool_), timedelta, Real, Decimal, datetime, date, time)
 _CONVERT = "convert it to numbers, text, logicals, dates or times, or drop it"
+
+# Without these, one missing value would turn whole numbers into rounded floats.
+_NULLABLE = {
+    pa.bool_(): pd.BooleanDtype(),
+    pa.int8(): pd.Int8Dtype(),
+    pa.int16(): pd.Int16Dtype(),
+    pa.int32(): pd.Int32Dtype(),
+    pa.int64(): pd.Int64Dtype(),
+    pa.uint8(): pd.UInt8Dtype(),
+    pa.uint16(): pd.UInt16Dtype(),
+    pa.uint32(): pd.UInt32Dtype(),
+    pa.uint64(): pd.UInt64Dtype(),
+}
 
 
 class FrameTable(SourceTable):
@@ -220,22 +231,6 @@ def _holds_whole_days(values: pa.ChunkedArray) -> bool:
     return bool(
         pc.all(pc.equal(values, pc.floor_temporal(values, unit="day")), min_count=0).as_py()
     )
-
-
-# An Arrow table as a pandas frame, with no value rounded on the way.
-
-# Without these, one missing value would turn whole numbers into rounded floats.
-_NULLABLE = {
-    pa.bool_(): pd.BooleanDtype(),
-    pa.int8(): pd.Int8Dtype(),
-    pa.int16(): pd.Int16Dtype(),
-    pa.int32(): pd.Int32Dtype(),
-    pa.int64(): pd.Int64Dtype(),
-    pa.uint8(): pd.UInt8Dtype(),
-    pa.uint16(): pd.UInt16Dtype(),
-    pa.uint32(): pd.UInt32Dtype(),
-    pa.uint64(): pd.UInt64Dtype(),
-}
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:

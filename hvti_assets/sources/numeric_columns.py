@@ -1,4 +1,4 @@
-"""Give each numeric column of a SAS, SPSS or Stata file its type, by its format."""
+"""Give each numeric column of a SAS, SPSS or Stata file its type, by its format or by `types`."""
 
 import re
 from bisect import bisect_left
@@ -22,11 +22,20 @@ from hvti_assets.sources.table import (
     refusal,
 )
 
-# Turn the numbers that SAS, SPSS and Stata keep for dates and times into Arrow's types.
-
 Kind = Literal["date", "datetime", "time", "duration"]
 
 _MILLISECOND_US = 1_000
+
+_TYPES: dict[Kind, list[pa.DataType]] = {
+    "date": [pa.date32(), pa.timestamp("us"), pa.float64()],
+    "datetime": [pa.timestamp("us"), pa.float64()],
+    "time": [pa.time64("us"), pa.duration("us"), pa.float64()],
+    "duration": [pa.duration("us"), pa.float64()],
+}
+"""For each kind, its usual type and then the wider ones."""
+
+
+# Counts of time
 
 
 def _since_1970(day: date) -> int:
@@ -73,7 +82,7 @@ class Clock(NamedTuple):
         if rounded and not self.rounds:
             return None
         values = self._in_units_of(target, micros)
-        return None if values is None else (with_nulls(values, missing, target), rounded)
+        return None if values is None else (_with_nulls(values, missing, target), rounded)
 
     def _in_units_of(self, target: pa.DataType, micros: NDArray[np.int64]) -> NDArray[Any] | None:
         if pa.types.is_duration(target):
@@ -120,22 +129,14 @@ def _microseconds(counts: NDArray[np.float64], unit: int) -> tuple[NDArray[np.in
     return whole_micros + part, int(np.count_nonzero(~leads_back(part)))
 
 
-def with_nulls(values: NDArray[Any], missing: NDArray[np.bool_], target: pa.DataType) -> pa.Array:
+def _with_nulls(values: NDArray[Any], missing: NDArray[np.bool_], target: pa.DataType) -> pa.Array:
     """Wrap values that are already in the units of `target`, without a copy."""
     validity = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
     data = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(target, len(values), [validity, data])
 
 
-# Give each numeric column of a SAS, SPSS or Stata file its type, by its format or by `types`.
-
-_TYPES: dict[Kind, list[pa.DataType]] = {
-    "date": [pa.date32(), pa.timestamp("us"), pa.float64()],
-    "datetime": [pa.timestamp("us"), pa.float64()],
-    "time": [pa.time64("us"), pa.duration("us"), pa.float64()],
-    "duration": [pa.duration("us"), pa.float64()],
-}
-"""For each kind, its usual type and then the wider ones."""
+# Columns
 
 
 class NumericColumn:
@@ -195,7 +196,7 @@ class NumericColumn:
                 raise self._misfit(self._clock, values, first_row)
             self.type = self._types[self._types.index(self.type) + 1]
         self.rounded = 0
-        return with_nulls(values, np.isnan(values), self.type)
+        return _with_nulls(values, np.isnan(values), self.type)
 
     def _misfit(self, clock: Clock, values: NDArray[np.float64], first_row: int) -> HvtiError:
         def fails_by(row: int) -> bool:

@@ -1,4 +1,4 @@
-"""Tables that arrive compressed, in a .gz or a .zip. Cheap to import."""
+"""Tables that arrive compressed, in a .gz or a .zip."""
 
 import gzip
 import zipfile
@@ -13,10 +13,10 @@ from hvti_assets.errors import HvtiError
 
 GZIP, ZIP = ".gz", ".zip"
 
-MAX_MEMBERS = 500
+_MAX_MEMBERS = 500
 MAX_BYTES = 64 << 30
 """The most that one delivery may unpack to."""
-MAX_RATIO = 500
+_MAX_RATIO = 500
 """How many times its own size it may unpack to, once that is over `_ALWAYS_ALLOWED`."""
 
 _ALWAYS_ALLOWED = 256 << 20
@@ -35,8 +35,8 @@ def members(path: Path) -> list[Member]:
     with _refusing(path), zipfile.ZipFile(path) as archive:
         found = [info for info in archive.infolist() if not info.is_dir()]
     found = [info for info in found if not info.filename.startswith("__MACOSX/")]
-    if len(found) > MAX_MEMBERS:
-        raise HvtiError(f"{path.name} holds over {MAX_MEMBERS} files. Split it into several.")
+    if len(found) > _MAX_MEMBERS:
+        raise HvtiError(f"{path.name} holds over {_MAX_MEMBERS} files. Split it into several.")
     _require_within_limit(path, sum(info.file_size for info in found), path.stat().st_size)
     return [Member(info.filename, info.CRC, _modified(info)) for info in found]
 
@@ -77,9 +77,9 @@ def unpack(path: Path, member: str | None, target: Path) -> None:
 
 
 def _require_within_limit(path: Path, unpacked: int, packed: int) -> None:
-    if unpacked > min(MAX_BYTES, max(_ALWAYS_ALLOWED, packed * MAX_RATIO)):
+    if unpacked > min(MAX_BYTES, max(_ALWAYS_ALLOWED, packed * _MAX_RATIO)):
         raise HvtiError(
-            f"{path.name} unpacks to over {MAX_BYTES >> 30} GB, or to over {MAX_RATIO} times its "
+            f"{path.name} unpacks to over {MAX_BYTES >> 30} GB, or to over {_MAX_RATIO} times its "
             "size, which is the limit. If it is sound, unpack it by hand."
         )
 

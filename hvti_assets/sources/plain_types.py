@@ -12,8 +12,6 @@ import pyarrow.parquet as pq
 from hvti_assets.errors import HvtiError
 from hvti_assets.sources.table import DAY_US, Column, decoded, type_name
 
-# Bring a computed column to a type that R and pandas both know, exactly or not at all.
-
 _FIRST_DAY = (date.min - date(1970, 1, 1)).days
 _LAST_DAY = (date.max - date(1970, 1, 1)).days
 _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
@@ -98,7 +96,7 @@ def _duration(intervals: pa.Array) -> pa.Array:
     return pc.add_checked(whole, rest)
 
 
-# Factors: dictionary columns whose levels, used or not, and their order are data.
+# Factors: dictionary columns whose levels, used or not, and their order are data
 
 
 def factor_type(ordered: bool = False) -> pa.DataType:

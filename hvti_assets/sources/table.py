@@ -21,7 +21,44 @@ from hvti_assets.files.fingerprint import OnHashed
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress, quiet
 
-# Make Arrow's arrays without `pa.array`, which imports pandas.
+ColumnType = Literal["text", "number", "date", "datetime", "time", "logical"]
+DateOrder = Literal["dmy", "mdy"]
+RowLayout = Literal["padded", "unpadded"]
+
+Value = float | str
+
+DEFAULT_FUZZ = 1e-12
+"""How far a number may lie from a code or a range and still match it, in SAS."""
+
+CHUNK_BYTES = 64 << 20
+"""The decoded size that a chunk aims at, unless `chunk_rows` is given."""
+
+MAX_COLUMNS = 100_000
+
+SECOND_US = 1_000_000
+DAY_US = 86_400 * SECOND_US
+"""Times are stored in microseconds."""
+
+_MAX_LISTED_LEVELS = 10_000
+"""A factor with more keeps them in its dictionary alone, so that the footer stays small."""
+
+SPECIAL_SCHEMA = pa.schema([("row", pa.int64()), ("column", pa.string()), ("code", pa.string())])
+
+_TYPE_NAMES = (
+    (pa.types.is_floating, "number"),
+    (pa.types.is_integer, "number"),
+    (pa.types.is_string, "text"),
+    (pa.types.is_large_string, "text"),
+    (pa.types.is_dictionary, "text"),
+    (pa.types.is_boolean, "logical"),
+    (pa.types.is_date, "date"),
+    (pa.types.is_timestamp, "datetime"),
+    (pa.types.is_time, "time"),
+    (pa.types.is_duration, "duration"),
+)
+
+
+# Arrow's arrays, made without `pa.array`, which imports pandas
 #
 # That takes longer than the whole conversion or review of a small table.
 
@@ -46,11 +83,7 @@ def decoded(values: pa.Array) -> pa.Array:
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
-# The settings that decide how a source file is read.
-
-ColumnType = Literal["text", "number", "date", "datetime", "time", "logical"]
-DateOrder = Literal["dmy", "mdy"]
-RowLayout = Literal["padded", "unpadded"]
+# Settings
 
 
 @dataclass(frozen=True)
@@ -89,12 +122,7 @@ class ReadOptions:
         return f"set `{example}` under {self.settings_at}"
 
 
-# Value labels that cover more than one code, and the label that a value gets.
-
-Value = float | str
-
-DEFAULT_FUZZ = 1e-12
-"""How far a number may lie from a code or a range and still match it, in SAS."""
+# Value labels that cover more than one code
 
 
 class Range(NamedTuple):
@@ -207,21 +235,7 @@ class Labeller:
         return _Cut(value, side)
 
 
-# What every reader hands to the conversion: columns, then chunks of rows.
-
-CHUNK_BYTES = 64 << 20
-"""The decoded size that a chunk aims at, unless `chunk_rows` is given."""
-
-MAX_COLUMNS = 100_000
-
-SECOND_US = 1_000_000
-DAY_US = 86_400 * SECOND_US
-"""Times are stored in microseconds."""
-
-_MAX_LISTED_LEVELS = 10_000
-"""A factor with more keeps them in its dictionary alone, so that the footer stays small."""
-
-SPECIAL_SCHEMA = pa.schema([("row", pa.int64()), ("column", pa.string()), ("code", pa.string())])
+# Columns and chunks
 
 
 @dataclass(frozen=True)
@@ -348,26 +362,9 @@ def check_names(path: Path, names: Sequence[str]) -> None:
         seen[name.lower()] = name
 
 
-_TYPE_NAMES = (
-    (pa.types.is_floating, "number"),
-    (pa.types.is_integer, "number"),
-    (pa.types.is_string, "text"),
-    (pa.types.is_large_string, "text"),
-    (pa.types.is_dictionary, "text"),
-    (pa.types.is_boolean, "logical"),
-    (pa.types.is_date, "date"),
-    (pa.types.is_timestamp, "datetime"),
-    (pa.types.is_time, "time"),
-    (pa.types.is_duration, "duration"),
-)
-
-
 def type_name(kind: pa.DataType) -> str:
     """Name a type as users think of it, whatever its width or unit."""
     return next((name for matches, name in _TYPE_NAMES if matches(kind)), str(kind))
-
-
-# Match a dataset's `types` setting to the columns of its file.
 
 
 def declared_types(path: Path, options: ReadOptions, names: Sequence[str]) -> dict[int, ColumnType]:

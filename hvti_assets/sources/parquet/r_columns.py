@@ -11,8 +11,6 @@ import pyarrow as pa
 
 from hvti_assets.sources.table import Column
 
-# Column records in the spelling that R reads: its classes, and the parquet's `r` key.
-
 _CLASSES = (
     (pa.types.is_boolean, "logical"),
     (pa.types.is_integer, "integer"),
@@ -24,6 +22,17 @@ _CLASSES = (
     (pa.types.is_large_string, "character"),
     (pa.types.is_dictionary, "factor"),
 )
+
+_RAW_VECTOR = b"24"
+_MAX_UNPACKED = 64 << 20
+
+_HEADINGS = ("num", "variable", "class", "type", "format", "label")
+
+FORMULA = re.compile(r"^\s*[=+\-@]|^[\t\r]")
+"""Text that a spreadsheet would run."""
+
+
+# R's classes, and writing the `r` key
 
 
 def r_class(column: Column) -> str:
@@ -68,10 +77,7 @@ def _string(text: str) -> list[str]:
     return ["32777", str(len(data)), "".join(escaped)]
 
 
-# The labels, formats and value labels that R's arrow package keeps under a parquet's `r` key.
-
-_RAW_VECTOR = b"24"
-_MAX_UNPACKED = 64 << 20
+# Reading the `r` key, as R's arrow package writes it
 
 
 def with_r_labels(schema: pa.Schema, columns: Sequence[Column]) -> list[Column]:
@@ -102,12 +108,7 @@ def _unpacked(serialised: bytes) -> bytes:
     return zlib.decompressobj().decompress(packed, _MAX_UNPACKED)
 
 
-# The `.schema.csv` beside each version, in R's spelling.
-
-_HEADINGS = ("num", "variable", "class", "type", "format", "label")
-
-FORMULA = re.compile(r"^\s*[=+\-@]|^[\t\r]")
-"""Text that a spreadsheet would run."""
+# The `.schema.csv`
 
 
 def schema_csv(columns: Sequence[Column]) -> bytes:

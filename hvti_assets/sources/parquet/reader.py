@@ -22,11 +22,13 @@ from hvti_assets.sources.table import (
     refusal,
 )
 
-# A parquet file that is open to be read, with its columns and its special missing codes.
+_MAX_CHUNK_ROWS = 1 << 17
 
 
 @dataclass(frozen=True)
 class Opened:
+    """A parquet file that is open to be read, with its columns and its special missing codes."""
+
     file: pq.ParquetFile
     columns: list[Column]
     sha256: str
@@ -69,12 +71,9 @@ def read_batches(
             yield batch if columns is None else batch.select(list(columns))
 
 
-# Parquet files, whose types are kept as they are.
-
-_MAX_CHUNK_ROWS = 1 << 17
-
-
 class ParquetTable(SourceTable):
+    """A parquet file as a source. Its types are kept as they are."""
+
     reader = f"pyarrow {pa.__version__}"
 
     def __init__(self, path: Path, options: ReadOptions) -> None:

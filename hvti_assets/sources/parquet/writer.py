@@ -18,10 +18,18 @@ from hvti_assets.sources.parquet.r_columns import schema_for
 from hvti_assets.sources.plain_types import Recoder, is_factor
 from hvti_assets.sources.table import Column, decoded
 
-# A quick checksum of a column's values, to tell whether a parquet file gives them back.
+GROUP_BYTES = 80 << 20
+"""The least that a row group holds. Its writer and its readers keep a record of every column of
+every group in memory, so a master needs large groups."""
+
+_SAMPLE_ROWS = 1024
+_DICTIONARY_BYTES = 1 << 20
+_WRITE_BYTES = 1 << 20
+_CHECKED_BYTES = 2 << 20
+"""How much of a row group is read back at a time: little enough to stay in the cache."""
 
 
-def column_digest(column: pa.ChunkedArray) -> tuple[int, int]:
+def _column_digest(column: pa.ChunkedArray) -> tuple[int, int]:
     """Return the row count and a checksum of the values and of where the nulls are."""
     digest = xxh3_64()
     for part in _contents(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()):
@@ -51,19 +59,6 @@ def _contents(array: pa.Array) -> Iterator[Any]:
     ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
     yield ends - ends[0]
     yield data.slice(ends[0], ends[-1] - ends[0]) if data else b""
-
-
-# Write chunks to a parquet file, and prove afterwards that it gives them back.
-
-GROUP_BYTES = 80 << 20
-"""The least that a row group holds. Its writer and its readers keep a record of every column of
-every group in memory, so a master needs large groups."""
-
-_SAMPLE_ROWS = 1024
-_DICTIONARY_BYTES = 1 << 20
-_WRITE_BYTES = 1 << 20
-_CHECKED_BYTES = 2 << 20
-"""How much of a row group is read back at a time: little enough to stay in the cache."""
 
 
 class CheckedWriter:
@@ -106,7 +101,7 @@ class CheckedWriter:
 
     def _write_group(self) -> None:
         group = pa.Table.from_batches(self._waiting, self.schema)
-        self._digests.append([column_digest(column) for column in group.columns])
+        self._digests.append([_column_digest(column) for column in group.columns])
         self._await_writing()
         writer = self._open(self._waiting[0])
         self._writing = self._thread.submit(writer.write_table, group, len(group))
@@ -173,7 +168,7 @@ class CheckedWriter:
                 part = file.reader.read_row_group(group, places, use_threads=False)
                 for place, stored in zip(places, part.columns, strict=True):
                     column = stored.cast(self.schema.field(place).type)
-                    if column_digest(column) != digests[place] or self._lost_levels(place, column):
+                    if _column_digest(column) != digests[place] or self._lost_levels(place, column):
                         return False
         return True
 

@@ -1,4 +1,7 @@
-"""Value labels from the format catalogs of a SAS file."""
+"""Value labels from the format catalogs of a SAS file.
+
+A catalog that cannot be read never blocks the data.
+"""
 
 import math
 import os
@@ -25,8 +28,6 @@ from hvti_assets.sources.table import (
     number_code,
 )
 
-# The layout of a .sas7bcat file: a directory, and a chain of chunks for each format.
-
 _DIRECTORY_ITEM = re.compile(rb"FORMAT([ C]) (?=(\w[\w \0]{31}))")
 
 _HEADER_TAG, _ENTRY_TAG, _LABEL_TAG = 3, 4, 5
@@ -36,16 +37,21 @@ _TEXT_LABEL, _NESTED_LABEL = 6, 9
 _LOW, _HIGH, _START_EXCLUDED, _END_EXCLUDED = 1, 2, 4, 8
 _KNOWN_OPTIONS = 0x1F
 
-MISSING_CODES = tuple("." if letter == "." else f".{letter}" for letter in MISSING_LETTERS)
+_MISSING_CODES = tuple("." if letter == "." else f".{letter}" for letter in MISSING_LETTERS)
 """In SAS's order, all below any number."""
 
 # Linux stores a missing code's place in that order, and Windows its last character.
-_MISSING_BY_BYTE = {**dict(enumerate(MISSING_CODES)), **{ord(c[-1]): c for c in MISSING_CODES}}
+_MISSING_BY_BYTE = {**dict(enumerate(_MISSING_CODES)), **{ord(c[-1]): c for c in _MISSING_CODES}}
 
 _UNKNOWN = "is stored in a way that is not known"
 
 End = float | bytes | str | None
 """A number, undecoded text, a missing code, or None for LOW or HIGH."""
+
+_OVERLAP = "gives one value several labels, as a MULTILABEL format does"
+
+
+# A .sas7bcat file: a directory, and a chain of chunks for each format
 
 
 class UnreadableError(Exception):
@@ -233,12 +239,10 @@ def _number(stored: bytes) -> float | str:
     return number
 
 
-# One format of a catalog, as a column's value labels.
-
-_OVERLAP = "gives one value several labels, as a MULTILABEL format does"
+# One format as a column's value labels
 
 
-def read_labels(
+def _read_labels(
     catalog: CatalogFile, name: str, options: ReadOptions
 ) -> tuple[dict[str, str], LabelRules]:
     """Return all of a format's labels, in PROC FORMAT's order, or raise UnreadableError."""
@@ -301,13 +305,13 @@ def _matches(entry: Entry, decode: Callable[[bytes], str]) -> Iterator[str | Ran
 
 
 def _missing_codes(start: str, entry: Entry) -> tuple[str, ...]:
-    first = MISSING_CODES.index(start) + (1 if entry.start_excluded else 0)
+    first = _MISSING_CODES.index(start) + (1 if entry.start_excluded else 0)
     if not isinstance(entry.end, str):
-        return MISSING_CODES[first:]
-    stop = MISSING_CODES.index(entry.end) + (0 if entry.end_excluded else 1)
+        return _MISSING_CODES[first:]
+    stop = _MISSING_CODES.index(entry.end) + (0 if entry.end_excluded else 1)
     if stop <= first:
         raise UnreadableError("has a range of missing codes that runs backwards")
-    return MISSING_CODES[first:stop]
+    return _MISSING_CODES[first:stop]
 
 
 def _spelled(end: Value | None, open_end: str) -> str:
@@ -316,9 +320,7 @@ def _spelled(end: Value | None, open_end: str) -> str:
     return f"'{end}'" if isinstance(end, str) else number_code(end)
 
 
-# Value labels from the format catalogs of a SAS file.
-#
-# A catalog that cannot be read never blocks the data.
+# A source's catalogs
 
 
 def catalog_paths(source: Path, options: ReadOptions) -> list[Path]:
@@ -378,7 +380,7 @@ def _labelled(
         if path is None:
             continue
         try:
-            found[name] = read_labels(catalogs[path], name, options)
+            found[name] = _read_labels(catalogs[path], name, options)
         except UnreadableError as error:
             notes.append(f"The format {name} in {path.name} gives no value labels: it {error}.")
     labelled = []

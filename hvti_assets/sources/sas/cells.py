@@ -1,4 +1,8 @@
-"""Cut fixed-width rows into columns as SAS stores them, before any conversion or decoding."""
+"""Cut fixed-width rows into columns as SAS stores them, before any conversion or decoding.
+
+Numbers are doubles whose NaNs carry the missing code in their bits, as in a .sas7bdat file.
+Text is bytes without its trailing padding.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,11 +15,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-# Columns as SAS stores them, before any date conversion or decoding.
-#
-# Numbers are doubles whose NaNs carry the missing code in their bits, as in a .sas7bdat file.
-# Text is bytes without its trailing padding.
 
 Numbers: TypeAlias = NDArray[np.float64]
 Bytes: TypeAlias = NDArray[np.uint8]
@@ -30,6 +29,11 @@ MISSING_LETTERS = "_." + ascii_uppercase
 _LETTER_OF_TAG = np.zeros(256, np.uint8)
 for _place, _letter in enumerate(MISSING_LETTERS):
     _LETTER_OF_TAG[[_place, ord(_letter)]] = 0 if _letter == "." else ord(_letter)
+
+NumberLayout = Literal["<", ">", "ibm"]
+
+_CACHE_BYTES = 1 << 18
+_IBM_MISSING = np.frombuffer(MISSING_LETTERS.encode(), np.uint8)
 
 
 def special_letters(missing: Numbers) -> Bytes:
@@ -95,12 +99,7 @@ class SasFile(ABC):
         """Read some rows with pyreadstat."""
 
 
-# Cut fixed-width rows, held as matrices of bytes, into raw columns.
-
-NumberLayout = Literal["<", ">", "ibm"]
-
-_CACHE_BYTES = 1 << 18
-_IBM_MISSING = np.frombuffer(MISSING_LETTERS.encode(), np.uint8)
+# Rows into columns
 
 
 class Cell(NamedTuple):

@@ -39,7 +39,12 @@ from hvti_assets.sources.sas.pages import (
 from hvti_assets.sources.sas.readstat import Piece, open_view, patched
 from hvti_assets.sources.table import ReadOptions, no_columns
 
-# Follow the rows that an update in place moved, and show them to pyreadstat.
+_LATIN_1 = b"\x1d"
+_KNOWN_RELEASE = b"9.0401M1"  # pyreadstat refuses some releases, and guesses the padding in others.
+_ZERO_PADDING_WRITER = b"9.0101M0"  # How early ReadStat, and so haven, signs its files.
+
+
+# Rows that an update in place moved
 #
 # A compressed row that grows may no longer fit on its page. SAS then stores it elsewhere, and its
 # pointer becomes a reference: the number of a page and of a pointer there, each from 1.
@@ -72,7 +77,7 @@ def _target_pages(run: PageRun, found: Pointers, references: Counts) -> Counts:
     return pages
 
 
-def with_moved_rows(path: Path, header: Header, shown: list[int]) -> list[Piece]:
+def _with_moved_rows(path: Path, header: Header, shown: list[int]) -> list[Piece]:
     """Return a piece for each of these pages, then for each page that holds a row of theirs.
 
     References are renumbered to match. Those on the added pages are hidden, never being wanted.
@@ -97,7 +102,7 @@ def with_moved_rows(path: Path, header: Header, shown: list[int]) -> list[Piece]
     return pieces
 
 
-# Yield the rows of a .sas7bdat file as matrices of bytes, a few megabytes each.
+# Blocks of rows, a few megabytes each
 
 
 def row_blocks(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
@@ -156,11 +161,7 @@ def _unpacked(runs: Iterator[PageRun], pages: Pages) -> Iterator[Bytes]:
             yield block
 
 
-# A .sas7bdat file.
-
-_LATIN_1 = b"\x1d"
-_KNOWN_RELEASE = b"9.0401M1"  # pyreadstat refuses some releases, and guesses the padding in others.
-_ZERO_PADDING_WRITER = b"9.0101M0"  # How early ReadStat, and so haven, signs its files.
+# The file
 
 
 class DataSetFile(SasFile):
@@ -201,7 +202,7 @@ class DataSetFile(SasFile):
         header, pages = self._header, self._pages
         shown = sorted({*pages.metadata, *wanted} if self._mapped else range(header.page_count))
         if self._mapped and pages.moved:
-            body = with_moved_rows(self.path, header, shown)
+            body = _with_moved_rows(self.path, header, shown)
         else:
             body = [piece for page in shown for piece in self._page_as_shown(page)]
         patches = {

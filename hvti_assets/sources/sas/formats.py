@@ -4,8 +4,6 @@ import re
 
 from hvti_assets.sources.numeric_columns import Kind
 
-# Which of SAS's formats mark a number as a date, a datetime or a time.
-
 _ISO = "(B|E|IS|ND)8601"
 _LANGUAGE = "(EUR|AFR|CAT|CRO|CSY|DAN|DES|DEU|ENG|ESP|FIN|FRA|FRS|HUN|ITA|MAC|NLD|NOR|POL|PTG|RUS|SLO|SVE)DF"  # noqa: E501
 
@@ -30,19 +28,6 @@ _PATTERNS: dict[Kind, str] = {
     """,
 }
 _COMPILED = {kind: re.compile(pattern, re.VERBOSE) for kind, pattern in _PATTERNS.items()}
-
-
-def format_name(spelled: str) -> str:
-    """Drop a format's width and dot: "date9." is DATE."""
-    return spelled.strip().upper().rstrip("0123456789.")
-
-
-def kind_of(spelled: str) -> Kind | None:
-    name = format_name(spelled)
-    return next((kind for kind, pattern in _COMPILED.items() if pattern.fullmatch(name)), None)
-
-
-# Tell a user-defined format, which needs a catalog, from one that comes with SAS.
 
 _SAS_NAME = re.compile(r"\$?[A-Z_][A-Z0-9_]*")
 
@@ -70,7 +55,18 @@ _SPSS = re.compile(
 )
 
 
+def format_name(spelled: str) -> str:
+    """Drop a format's width and dot: "date9." is DATE."""
+    return spelled.strip().upper().rstrip("0123456789.")
+
+
+def kind_of(spelled: str) -> Kind | None:
+    name = format_name(spelled)
+    return next((kind for kind, pattern in _COMPILED.items() if pattern.fullmatch(name)), None)
+
+
 def is_user_defined(spelled: str, is_text: bool) -> bool:
+    """Tell a format that needs a catalog from one that comes with SAS."""
     name = format_name(spelled)
     if not _SAS_NAME.fullmatch(name) or name.startswith("$") != is_text:
         return False

@@ -8,14 +8,17 @@ from typing import Literal
 from hvti_assets.errors import HvtiError
 from hvti_assets.sources.table import refusal
 
-# Tell what a file under a SAS name really is.
-
 _FAMILY = bytes.fromhex("b31411cfbd92080009c7318c181f1011")
 _DATA_SET_MAGIC = bytes.fromhex("c2ea8160") + _FAMILY
 CATALOG_MAGIC = bytes.fromhex("c2ea8163") + _FAMILY
 _LIBRARY = (b"HEADER RECORD*******LIBRARY HEADER", b"HEADER RECORD*******LIBV8   HEADER")
 
 COPY_AGAIN = "wait until it is fully written, or copy or rebuild it, then try again"
+
+START_BYTES = 288
+"""The part of a header that is read, in a data set and in a catalog."""
+ENCODING_AT = 70
+_MAX_PAGE_BYTES = 16 << 20
 
 
 def require_kind(path: Path, suffix: str) -> None:
@@ -52,14 +55,6 @@ def require_kind(path: Path, suffix: str) -> None:
         f"is not a SAS {'data set' if suffix == '.sas7bdat' else 'transport file'}",
         "give it the extension of what it is, unpack it if it is zipped, or export it again",
     )
-
-
-# The header of a .sas7bdat file.
-
-START_BYTES = 288
-"""The part of a header that is read, in a data set and in a catalog."""
-ENCODING_AT = 70
-MAX_PAGE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -124,10 +119,10 @@ def read_header(path: Path) -> Header:
             f"{actual:,} bytes where its header gives {stated:,}",
             COPY_AGAIN,
         )
-    if max(size, page_size) > MAX_PAGE_BYTES:
+    if max(size, page_size) > _MAX_PAGE_BYTES:
         raise refusal(
             path,
-            f"has pages of more than {MAX_PAGE_BYTES >> 20} MB, the most that can be read",
+            f"has pages of more than {_MAX_PAGE_BYTES >> 20} MB, the most that can be read",
             "write it again with a smaller BUFSIZE",
         )
     release_at = sizes_at + 16 + word

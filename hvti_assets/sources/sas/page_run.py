@@ -14,11 +14,6 @@ from hvti_assets.sources.sas.cells import BLOCK_BYTES, Bytes, Cell, Counts
 from hvti_assets.sources.sas.header import COPY_AGAIN, Header, damaged, unreadable
 from hvti_assets.sources.table import refusal
 
-# Read the pages of a .sas7bdat file some megabytes at a time, with their headings and pointers.
-#
-# A page starts with its type, a count of blocks and a count of pointers. Each pointer leads to a
-# piece of metadata or to one row of a compressed file. Uncompressed rows follow the pointers.
-
 DATA, MIXED = 0x0100, 0x0200
 SKIPPED = 1
 ROW_SIZE, COLUMN_SIZE, ATTRIBUTES, COLUMN_TEXT = 0xF7F7F7F7, 0xF6F6F6F6, 0xFFFFFFFC, 0xFFFFFFFD
@@ -29,6 +24,16 @@ _STORED, _MOVED, _REFERENCE, _COMPRESSED = 0, 2, 3, 4
 _HAS_TARGET = np.isin(np.arange(256), (_STORED, _COMPRESSED, 5, 2, 6, 9, 13))
 _SIGNATURES = [ROW_SIZE, COLUMN_SIZE, 0xFFFFFC00, 0xFFFFFBFE]
 _LOWEST_COLUMN_SIGNATURE, _ONES = 0xFFFFFFF8, 0xFFFFFFFF
+
+_SECTOR = 512
+_ALWAYS_COMPRESSED = 19
+"""The shortest row of zeros that both methods shrink. RDC as published skips up to 18 bytes."""
+
+
+# Runs of pages
+#
+# A page starts with its type, a count of blocks and a count of pointers. Each pointer leads to a
+# piece of metadata or to one row of a compressed file. Uncompressed rows follow the pointers.
 
 
 class Pointers(NamedTuple):
@@ -183,11 +188,7 @@ def require_end(file: BufferedReader, path: Path) -> None:
         raise damaged(path, "it grew while it was read")
 
 
-# Find the zeros that an unfinished or failed copy leaves where rows should be.
-
-_SECTOR = 512
-_ALWAYS_COMPRESSED = 19
-"""The shortest row of zeros that both methods shrink. RDC as published skips up to 18 bytes."""
+# Zeros where rows should be
 
 
 def _text_ends(cells: Sequence[Cell]) -> Counts:

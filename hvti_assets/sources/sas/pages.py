@@ -29,19 +29,24 @@ from hvti_assets.sources.sas.page_run import (
 )
 from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, RowLayout, refusal
 
-# Find where the rows start on a page whose pointers end 4 bytes short of a multiple of 8.
+_PADDING = 4
+
+_BLANKS = (bytes(_PADDING), b" " * _PADDING)
+_SMALLEST_NORMAL = np.finfo(np.float64).smallest_normal
+_SMALLEST_USUAL, _LARGEST_USUAL = 1e-78, 1e75  # The range of numbers in a transport file.
+
+RLE, RDC = b"SASYZCRL", b"SASYZCR2"
+
+_HAS_DELETED = 0x0080
+
+
+# Pages whose pointers end 4 bytes short of a multiple of 8
 #
 # SAS pads up to the multiple. Stat/Transfer, which signs its files as a release with no maintenance
 # level, does so in some files and not in others, and nothing in them states which.
 
-PADDING = 4
 
-_BLANKS = (bytes(PADDING), b" " * PADDING)
-_SMALLEST_NORMAL = np.finfo(np.float64).smallest_normal
-_SMALLEST_USUAL, _LARGEST_USUAL = 1e-78, 1e75  # The range of numbers in a transport file.
-
-
-class RowSpace(NamedTuple):
+class _RowSpace(NamedTuple):
     """The part of a page between its pointers and what they lead to."""
 
     data: Bytes
@@ -64,17 +69,17 @@ class RowSpace(NamedTuple):
         return self.data[padding : padding + self.rows * self.row_length].reshape(self.rows, -1)
 
 
-def may_be_unpadded(header: Header, space: RowSpace) -> bool:
+def _may_be_unpadded(header: Header, space: _RowSpace) -> bool:
     return space.reserved == 0 or re.fullmatch(rb"\d\.0000M0", header.release) is not None
 
 
-def row_layout(
-    path: Path, header: Header, space: RowSpace, cells: Sequence[Cell], options: ReadOptions
+def _row_layout(
+    path: Path, header: Header, space: _RowSpace, cells: Sequence[Cell], options: ReadOptions
 ) -> RowLayout:
     """Return the layout that the bytes show, else the one that the dataset's settings state."""
     shown = _shown(space, cells, header)
     if shown and options.row_layout not in (None, shown):
-        raise setting_not_needed(path, options, f"shows that its rows are {shown}")
+        raise _setting_not_needed(path, options, f"shows that its rows are {shown}")
     if layout := shown or options.row_layout:
         return layout
     raise refusal(
@@ -87,7 +92,7 @@ def row_layout(
     )
 
 
-def setting_not_needed(path: Path, options: ReadOptions, cause: str) -> HvtiError:
+def _setting_not_needed(path: Path, options: ReadOptions, cause: str) -> HvtiError:
     return refusal(
         path,
         f"{cause}, so `row_layout: {options.row_layout}` does not apply",
@@ -95,12 +100,12 @@ def setting_not_needed(path: Path, options: ReadOptions, cause: str) -> HvtiErro
     )
 
 
-def _shown(space: RowSpace, cells: Sequence[Cell], header: Header) -> RowLayout | None:
+def _shown(space: _RowSpace, cells: Sequence[Cell], header: Header) -> RowLayout | None:
     """Weigh the signs. Where there are none, or the strong ones disagree, nothing is shown."""
-    if len(space.after_rows) < PADDING:
+    if len(space.after_rows) < _PADDING:
         return "unpadded"
     readings: dict[RowLayout, Bytes] = {
-        "padded": space.matrix(PADDING),
+        "padded": space.matrix(_PADDING),
         "unpadded": space.matrix(0),
     }
 
@@ -115,16 +120,16 @@ def _shown(space: RowSpace, cells: Sequence[Cell], header: Header) -> RowLayout 
     possible = free_of(_has_unusual_cell) if len(unsplit) == len(readings) else unsplit
     if len(possible) == 1:
         return possible.pop()
-    return "padded" if space.reserved == PADDING else None  # SAS 7 reserves no bitmap.
+    return "padded" if space.reserved == _PADDING else None  # SAS 7 reserves no bitmap.
 
 
-def _shown_by_space(space: RowSpace) -> RowLayout | None:
+def _shown_by_space(space: _RowSpace) -> RowLayout | None:
     """Judge by what lies before and after the rows."""
-    if space.reserved >= PADDING + (space.rows + 7) // 8:  # SAS's bitmap of deleted rows too.
+    if space.reserved >= _PADDING + (space.rows + 7) // 8:  # SAS's bitmap of deleted rows too.
         return "padded"
-    if space.data[:PADDING].tobytes() not in _BLANKS:  # Only SAS leaves junk in the padding.
+    if space.data[:_PADDING].tobytes() not in _BLANKS:  # Only SAS leaves junk in the padding.
         return "unpadded" if space.reserved == 0 else None
-    ends_last_row = space.after_rows[:PADDING].any() and not space.after_rows[PADDING:].any()
+    ends_last_row = space.after_rows[:_PADDING].any() and not space.after_rows[_PADDING:].any()
     return "padded" if ends_last_row else None
 
 
@@ -171,11 +176,7 @@ def as_two_pages(path: Path, header: Header, page: int) -> list[bytes]:
     return [metadata.tobytes(), rows.tobytes()]
 
 
-# Walk the pages of a .sas7bdat file: check their structure and find where the rows lie.
-
-RLE, RDC = b"SASYZCRL", b"SASYZCR2"
-
-_HAS_DELETED = 0x0080
+# Scanning
 
 
 @dataclass
@@ -259,7 +260,7 @@ def _unscanned(header: Header) -> Pages:
 def _checked(path: Path, pages: Pages, options: ReadOptions) -> Pages:
     _check_description(path, pages)
     if options.row_layout and not pages.layouts:
-        raise setting_not_needed(path, options, "leaves no doubt where its rows start")
+        raise _setting_not_needed(path, options, "leaves no doubt where its rows start")
     return pages
 
 
@@ -362,13 +363,13 @@ class _Scan:
         page_end = run.bases[index] + self.header.page_size
         end = pointers.start[own].min(initial=page_end, where=pointers.is_used[own])
         data = run.data[run.bases[index] + run.pointer_ends[index] : end]
-        space = RowSpace(data, rows, pages.row_length, self._free(index))
-        if pages.compression in (RLE, RDC) or not may_be_unpadded(self.header, space):
-            return PADDING
+        space = _RowSpace(data, rows, pages.row_length, self._free(index))
+        if pages.compression in (RLE, RDC) or not _may_be_unpadded(self.header, space):
+            return _PADDING
         _check_description(run.path, pages)
-        layout = row_layout(run.path, self.header, space, pages.cells, self.options)
+        layout = _row_layout(run.path, self.header, space, pages.cells, self.options)
         pages.layouts[run.first + index] = layout
-        return PADDING if layout == "padded" else 0
+        return _PADDING if layout == "padded" else 0
 
 
 def deleted_rows(bitmap: bytes, rows: int) -> NDArray[np.bool_]:

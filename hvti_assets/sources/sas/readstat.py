@@ -1,4 +1,8 @@
-"""Call pyreadstat so that it converts nothing, on a file or on pieces of one."""
+"""Call pyreadstat so that it converts nothing, on a file or on pieces of one.
+
+Dates stay numbers, and text is read as Latin-1, which maps each byte to one character and so
+gives the stored bytes back. Decoding happens once, later, in `text`.
+"""
 
 import io
 import re
@@ -18,13 +22,26 @@ from hvti_assets.sources.sas.cells import Numbers, Raw, Variable, missing_values
 from hvti_assets.sources.sas.header import damaged, unreadable
 from hvti_assets.sources.table import binary_array
 
-# A read-only file made of pieces of another, for readers that only start at the top.
+Piece = bytes | range
+"""Literal bytes, or a range of the file's bytes."""
+
+VERSION = f"pyreadstat {pyreadstat.__version__}"
+
+_BAD_ROW = "A row in the file was not the expected length"
+
+_FAILURES = (
+    pyreadstat.ReadstatError,
+    pyreadstat.PyreadstatError,
+    ValueError,
+    TypeError,
+    OverflowError,
+)
+
+
+# A read-only file made of pieces of another
 #
 # pyreadstat reaches a row by reading all the rows before it. Shown just the header and the wanted
 # pages, it reads any part of a file in the time that the part takes.
-
-Piece = bytes | range
-"""Literal bytes, or a range of the file's bytes."""
 
 
 def open_view(path: Path, pieces: Iterable[Piece]) -> io.BufferedReader:
@@ -79,22 +96,7 @@ class _View(io.RawIOBase):
         super().close()
 
 
-# Call pyreadstat so that it converts nothing.
-#
-# Dates stay numbers, and text is read as Latin-1, which maps each byte to one character and so
-# gives the stored bytes back. Decoding happens once, later, in `text`.
-
-VERSION = f"pyreadstat {pyreadstat.__version__}"
-
-_BAD_ROW = "A row in the file was not the expected length"
-
-_FAILURES = (
-    pyreadstat.ReadstatError,
-    pyreadstat.PyreadstatError,
-    ValueError,
-    TypeError,
-    OverflowError,
-)
+# Calls to pyreadstat
 
 
 def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | None]:

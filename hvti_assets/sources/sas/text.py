@@ -12,10 +12,9 @@ import pyarrow.compute as pc
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.sources.table import ReadOptions, binary_array, refusal
 
-# SAS's numbers and names for encodings, as Python codecs.
+_UNDECLARED = (0, 204)
 
-UNDECLARED = (0, 204)
-
+# SAS's numbers for encodings, as Python codecs.
 _BY_CODE = {
     20: "utf-8", 28: "ascii", 39: "iso8859-11", 40: "iso8859-15", 227: "iso8859-14",
     242: "iso8859-13", 41: "cp437", 42: "cp850", 43: "cp852", 44: "cp857", 45: "cp858",
@@ -52,6 +51,8 @@ _BY_SAS_NAME = {
     name: _BY_CODE[code] for code, names in _NAMES_BY_CODE.items() for name in names.split()
 }
 
+_ASCII = bytes(range(128))
+
 
 def codec_named(name: str) -> str | None:
     """Return the codec for a name as SAS or else Python spells it, if it is a text encoding."""
@@ -65,12 +66,7 @@ def codec_named(name: str) -> str | None:
 
 def codec_declared(code: int) -> str | None:
     """Return the codec for a header's code: UTF-8 if it declares none, None if it is unknown."""
-    return "utf-8" if code in UNDECLARED else _BY_CODE.get(code)
-
-
-# The one place where a SAS file's bytes become text.
-
-_ASCII = bytes(range(128))
+    return "utf-8" if code in _UNDECLARED else _BY_CODE.get(code)
 
 
 def _map_non_ascii(values: pa.BinaryArray, change: Callable[[bytes], bytes]) -> pa.BinaryArray:
@@ -98,7 +94,7 @@ class Decoder:
                 path, f"declares an encoding unknown here (code {declared})", self._advice
             )
         self._codec = codecs.lookup(codec).name
-        self._assumed = not options.encoding and declared in UNDECLARED
+        self._assumed = not options.encoding and declared in _UNDECLARED
         if self._assumed:
             self._advice = (
                 f"it declares no encoding, so {self._advice} (or `encoding: utf-8`, if SAS cut a "

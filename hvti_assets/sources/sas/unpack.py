@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from hvti_assets.sources.sas.cells import Bytes, Counts
 
-Loop = TypeVar("Loop", bound=Callable[..., Any])
+_Loop = TypeVar("_Loop", bound=Callable[..., Any])
 
 _SHORT = 16
 """A short stretch is written at this fixed size, for speed. What follows overwrites the excess."""
@@ -42,16 +42,16 @@ _RLE_COMMANDS = {  # The least length; whether it is long; what it does, or the 
 _RLE = np.array([_RLE_COMMANDS.get(command, (0, 0, 0)) for command in range(16)], np.int64)
 
 
-def _compiled(loop: Loop) -> Loop:
+def _compiled(loop: _Loop) -> _Loop:
     signature = "b1(u1[::1], Tuple((i8[::1], i8[::1], b1[::1])), i8[::1], b1, u1[::1])"
     try:
-        return cast(Loop, njit(signature, nogil=True, cache=True)(loop))
+        return cast(_Loop, njit(signature, nogil=True, cache=True)(loop))
     except Exception:  # A cache that is read-only, full or damaged costs a second, and no more.
-        return cast(Loop, njit(signature, nogil=True)(loop))
+        return cast(_Loop, njit(signature, nogil=True)(loop))
 
 
-def _inlined(loop: Loop) -> Loop:
-    return cast(Loop, njit(loop, forceinline=True))
+def _inlined(loop: _Loop) -> _Loop:
+    return cast(_Loop, njit(loop, forceinline=True))
 
 
 @_inlined

@@ -23,8 +23,6 @@ from hvti_assets.sources.parquet.reader import read_batches
 from hvti_assets.sources.plain_types import Inexact, cast_exactly, plain_type
 from hvti_assets.sources.sql.query import QueryError, arguments, descendants, parse
 
-# A DuckDB session for a user's query: sealed, repeatable and in bounded memory.
-
 _SEALED = {
     "memory_limit": "'768MB'",
     # On one thread, sums are added and ties are broken in the same order every time.
@@ -38,6 +36,63 @@ _SEALED = {
     "enable_external_access": "false",
     "lock_configuration": "true",
 }
+
+# Two scans of one file must not read it at once, and DuckDB may call from any thread.
+_READING = threading.Lock()
+
+_TYPE_WORDS = {
+    "VARCHAR|STRING_LITERAL": "text",
+    r"U?(TINY|SMALL|BIG|HUGE)INT|INTEGER(_LITERAL)?|U?INT\d+": "a whole number",
+    "DOUBLE|FLOAT|DECIMAL": "a number",
+    "DATE": "a date",
+    r"TIMESTAMP\w*": "a datetime",
+    "TIME": "a time",
+    "INTERVAL": "a duration",
+    "BOOL(EAN)?": "a logical",
+}
+_NO_COLUMN = re.compile(
+    r'Referenced column "?(?P<a>.+?)"? (was )?not found|does not have a column named "(?P<b>.+?)"'
+    r'|Column "(?P<c>.+?)" (does not exist on|in \w+ list not found)'
+)
+_WHILE_BINDING = {
+    "Referenced table": "no table in FROM has this name. Use its alias, if it has one.",
+    "Ambiguous reference to column": (
+        "several tables have this column. Put a table's name before it, or join with USING."
+    ),
+    "Ambiguous reference to table": "a table is named twice in FROM. Give each use an alias.",
+    "must appear in the GROUP BY": (
+        "this column is neither grouped nor aggregated. Add it to GROUP BY, or use min() or max()."
+    ),
+    "same number of result columns": (
+        "the queries that it combines have different numbers of columns. Try UNION ALL BY NAME."
+    ),
+    "cannot contain aggregates": "an aggregate is not allowed here. Filter on it with HAVING.",
+    "cannot contain window": "a window function is not allowed here. Filter on it with QUALIFY.",
+    "Function with name": "DuckDB has no such function built in. Check its spelling.",
+    "Type with name": "DuckDB has no such type. Use double, integer, text, date or timestamp.",
+}
+_WHILE_RUNNING = {
+    "More than one row returned by a subquery": (
+        "a subquery that stands for one value gave several rows. Aggregate it, or use a join."
+    ),
+    "by zero": "it divides by zero. Write x / nullif(y, 0) to make such results missing.",
+    "Could not parse string": "some text does not fit its format. try_strptime() makes it missing.",
+}
+_BY_EXCEPTION = {
+    "Out of Range": (
+        "a value is too large for its type, or outside what a function takes. Cast whole numbers "
+        "to double, or guard the step with CASE."
+    ),
+    "Invalid Input": "a function cannot take one of its values. Guard it with CASE or try().",
+    "Out of Memory": (
+        "it needs more memory or scratch space than it may use. Check the joins' conditions, "
+        "select fewer columns, drop an ORDER BY, or point TMPDIR at a larger disk."
+    ),
+}
+_SEE_ITS_MESSAGE = (
+    "Its own message may quote values: run the query in DuckDB, over `study.path()` of each "
+    "table, to see it."
+)
 
 
 @contextmanager
@@ -63,10 +118,7 @@ def connect_sealed() -> Iterator[duckdb.DuckDBPyConnection]:
             ) from None
 
 
-# Offer an open parquet file to DuckDB, to be scanned as often as a query needs.
-
-# Two scans of one file must not read it at once, and DuckDB may call from any thread.
-_READING = threading.Lock()
+# Tables that DuckDB scans, as often as a query needs
 
 
 class _Scanner(NamedTuple):
@@ -158,64 +210,10 @@ def _rows_where(batch: pa.RecordBatch, condition: pc.Expression) -> pa.Array:
     return table.filter(condition)[place].combine_chunks()
 
 
-# Word DuckDB's errors afresh, since its own messages quote cells and the query.
+# Errors, worded afresh since DuckDB's own quote cells and the query
 #
 # Its text only selects one of our sentences. All that is taken from it is a position, the names of
 # types, and a name that the query itself uses as one.
-
-_KINDS = {
-    "VARCHAR|STRING_LITERAL": "text",
-    r"U?(TINY|SMALL|BIG|HUGE)INT|INTEGER(_LITERAL)?|U?INT\d+": "a whole number",
-    "DOUBLE|FLOAT|DECIMAL": "a number",
-    "DATE": "a date",
-    r"TIMESTAMP\w*": "a datetime",
-    "TIME": "a time",
-    "INTERVAL": "a duration",
-    "BOOL(EAN)?": "a logical",
-}
-_NO_COLUMN = re.compile(
-    r'Referenced column "?(?P<a>.+?)"? (was )?not found|does not have a column named "(?P<b>.+?)"'
-    r'|Column "(?P<c>.+?)" (does not exist on|in \w+ list not found)'
-)
-_WHILE_BINDING = {
-    "Referenced table": "no table in FROM has this name. Use its alias, if it has one.",
-    "Ambiguous reference to column": (
-        "several tables have this column. Put a table's name before it, or join with USING."
-    ),
-    "Ambiguous reference to table": "a table is named twice in FROM. Give each use an alias.",
-    "must appear in the GROUP BY": (
-        "this column is neither grouped nor aggregated. Add it to GROUP BY, or use min() or max()."
-    ),
-    "same number of result columns": (
-        "the queries that it combines have different numbers of columns. Try UNION ALL BY NAME."
-    ),
-    "cannot contain aggregates": "an aggregate is not allowed here. Filter on it with HAVING.",
-    "cannot contain window": "a window function is not allowed here. Filter on it with QUALIFY.",
-    "Function with name": "DuckDB has no such function built in. Check its spelling.",
-    "Type with name": "DuckDB has no such type. Use double, integer, text, date or timestamp.",
-}
-_WHILE_RUNNING = {
-    "More than one row returned by a subquery": (
-        "a subquery that stands for one value gave several rows. Aggregate it, or use a join."
-    ),
-    "by zero": "it divides by zero. Write x / nullif(y, 0) to make such results missing.",
-    "Could not parse string": "some text does not fit its format. try_strptime() makes it missing.",
-}
-_BY_EXCEPTION = {
-    "Out of Range": (
-        "a value is too large for its type, or outside what a function takes. Cast whole numbers "
-        "to double, or guard the step with CASE."
-    ),
-    "Invalid Input": "a function cannot take one of its values. Guard it with CASE or try().",
-    "Out of Memory": (
-        "it needs more memory or scratch space than it may use. Check the joins' conditions, "
-        "select fewer columns, drop an ORDER BY, or point TMPDIR at a larger disk."
-    ),
-}
-_SEE_ITS_MESSAGE = (
-    "Its own message may quote values: run the query in DuckDB, over `study.path()` of each "
-    "table, to see it."
-)
 
 
 def explain(error: Exception, sql: str, columns: Iterable[str], shift: int = 0) -> QueryError:
@@ -292,5 +290,7 @@ def _first_match(sentences: dict[str, str], message: str) -> str | None:
 
 
 def _types_in(message: str) -> str:
-    kinds = [kind for pattern, kind in _KINDS.items() if re.search(rf"\b({pattern})\b", message)]
+    kinds = [
+        kind for pattern, kind in _TYPE_WORDS.items() if re.search(rf"\b({pattern})\b", message)
+    ]
     return f" ({' and '.join(kinds)})" if kinds else ""

@@ -10,7 +10,24 @@ import duckdb
 
 from hvti_assets.errors import HvtiError
 
-# The refusal of a query.
+Node: TypeAlias = dict[str, Any]
+
+_MAX_LENGTH = 1_000_000
+
+_ONE_SELECT = "it must be one SELECT statement, which may start with WITH."
+
+_TABLE_FUNCTIONS = ("range", "generate_series", "unnest")
+
+# A test holds this to the functions that DuckDB itself calls volatile.
+_UNREPEATABLE = re.compile(
+    r"""random | setseed | gen_random_uuid | uuid(v\d)? | reservoir_quantile
+    | now | today | ago | transaction_timestamp | get_current_\w+ | current_\w+ | txid_current
+    | nextval | currval | setval | getenv | getvariable | in_search_path | version
+    | stats | vector_type | write_log | sleep_ms | pg_\w+ | json_serialize_\w+""",
+    re.VERBOSE,
+)
+_CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
+_WOULD_VARY = "so equal inputs would not give an equal version."
 
 
 class QueryError(HvtiError):
@@ -34,20 +51,14 @@ class QueryError(HvtiError):
         return type(self)(self.problem, self.place, dataset)
 
 
-# DuckDB's syntax tree of a query, read alike across its releases.
-
-Node: TypeAlias = dict[str, Any]
-
-MAX_LENGTH = 1_000_000
-
-_ONE_SELECT = "it must be one SELECT statement, which may start with WITH."
+# DuckDB's syntax tree, read alike across its releases
 
 
 def parse(sql: str) -> Node:
     """Return the tree of one SELECT, and refuse anything else."""
-    if len(sql) > MAX_LENGTH:
+    if len(sql) > _MAX_LENGTH:
         raise QueryError(
-            f"it is over {MAX_LENGTH:,} characters long. Join a dataset of the values."
+            f"it is over {_MAX_LENGTH:,} characters long. Join a dataset of the values."
         )
     if "\0" in sql or sql != sql.encode(errors="replace").decode():
         raise QueryError("it holds a character that is not text. Save it again as UTF-8.")
@@ -124,20 +135,7 @@ def without_semicolons(sql: str) -> str:
     return text.decode()
 
 
-# Check that a query reads only tables and always gives one answer, and name those tables.
-
-_TABLE_FUNCTIONS = ("range", "generate_series", "unnest")
-
-# A test holds this to the functions that DuckDB itself calls volatile.
-_UNREPEATABLE = re.compile(
-    r"""random | setseed | gen_random_uuid | uuid(v\d)? | reservoir_quantile
-    | now | today | ago | transaction_timestamp | get_current_\w+ | current_\w+ | txid_current
-    | nextval | currval | setval | getenv | getvariable | in_search_path | version
-    | stats | vector_type | write_log | sleep_ms | pg_\w+ | json_serialize_\w+""",
-    re.VERBOSE,
-)
-_CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
-_WOULD_VARY = "so equal inputs would not give an equal version."
+# What a query may read and call
 
 
 def table_names(sql: str) -> list[str]:

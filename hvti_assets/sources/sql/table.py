@@ -36,15 +36,19 @@ from hvti_assets.sources.sql.query import (
 from hvti_assets.sources.sql.sorting import sort_batches
 from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, SourceTable, type_name
 
-# Describe the columns of a query's result: their types, and the labels that they inherit.
-
 _T = TypeVar("_T")
 
 # DuckDB hands these to Arrow as a known type, with the zone or the sign lost.
 _MISREAD_TYPES = ("time with time zone", "uhugeint")
 
+_MAX_CHUNK_ROWS = 1 << 16
+_OPENING = "select * from ("
 
-def check_result_names(sql: str, names: Sequence[str], input_columns: Iterable[str]) -> None:
+
+# The result's columns: their types, and the labels that they inherit
+
+
+def _check_result_names(sql: str, names: Sequence[str], input_columns: Iterable[str]) -> None:
     """Refuse repeated names, and those that DuckDB made from the query's constants."""
     aliases = [node.get("alias", "") for node in descendants(parse(sql))]
     chosen = ColumnNames([*input_columns, *aliases])
@@ -60,7 +64,7 @@ def check_result_names(sql: str, names: Sequence[str], input_columns: Iterable[s
         seen.add(name.lower())
 
 
-def result_columns(
+def _result_columns(
     sql: str, schema: pa.Schema, sql_types: Sequence[str], inputs: Mapping[str, Opened]
 ) -> list[Column]:
     by_table = {table: {c.name: c for c in opened.columns} for table, opened in inputs.items()}
@@ -120,10 +124,7 @@ def _shared(facts: Sequence[_T], otherwise: _T) -> _T:
     return facts[0] if all(fact == facts[0] for fact in facts) else otherwise
 
 
-# The result of a query over open tables, as a source like any file.
-
-_MAX_CHUNK_ROWS = 1 << 16
-_OPENING = "select * from ("
+# The result
 
 
 class QueryTable(SourceTable):
@@ -173,11 +174,11 @@ class QueryTable(SourceTable):
             # Only `execute` says where in the query a mistake is.
             self._run(lambda: connection.execute(empty).fetchall(), len(_OPENING))
             names, types = self._run(partial(_bind, connection, self._sql))
-            check_result_names(self._sql, names, self._input_columns)
+            _check_result_names(self._sql, names, self._input_columns)
             schema = self._run(
                 lambda: connection.sql(empty).to_arrow_reader().read_all().schema, len(_OPENING)
             )
-        return result_columns(self._sql, schema, types, self._inputs)
+        return _result_columns(self._sql, schema, types, self._inputs)
 
     def _sort_columns(self, key: Sequence[str]) -> list[str]:
         spellings = [column.name for column in self.columns]

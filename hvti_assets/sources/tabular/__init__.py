@@ -1,1 +1,1 @@
-"""Readers for delimited files, workbooks, parquet, SPSS and Stata files."""
+"""Readers for delimited files, workbooks, and the files of R, SPSS and Stata."""

@@ -15,8 +15,6 @@ from hvti_assets.sources.tabular.fits import BLANKS, NUMBERS, ORDERS, Fit, has
 from hvti_assets.sources.tabular.header import CurrentVersion
 from hvti_assets.sources.tabular.survey import Survey, is_code_name
 
-# Convert a block's cells to the types of their columns.
-
 _ARROW_TYPES = {
     "text": pa.string(),
     "number": pa.float64(),
@@ -25,6 +23,31 @@ _ARROW_TYPES = {
     "time": pa.time64("us"),
     "logical": pa.bool_(),
 }
+
+_QUOTED = (
+    "Numbers or dates that are quoted or stored as text stay text: {}. To convert them, declare "
+    "the columns in `types`."
+)
+_MIXED = (
+    "Columns of mostly numbers or dates stay text because a value cannot be read exactly like the "
+    "others: {}. Correct it to have them converted."
+)
+_CODES = (
+    "Codes stay text, so that they keep their spelling: {}. To convert them, declare the columns "
+    "as `number` in `types`."
+)
+_MERGED = (
+    "Two spellings of one number, such as with and without a final zero, were read as the same "
+    "number in {}. If they are codes, declare the columns as `text` in `types`."
+)
+_ZONED_TEXT = (
+    "Times with a zone stay text: {}. To convert them to UTC, declare the columns as `datetime` "
+    "in `types`."
+)
+_ZONED = "Times with a zone were converted to UTC: {}."
+
+
+# Converting cells
 
 
 class Reading(NamedTuple):
@@ -97,29 +120,7 @@ def special_missings(
     return pa.record_batch(parts, schema=SPECIAL_SCHEMA)
 
 
-# Decide each column's type from all of its cells.
-
-_QUOTED = (
-    "Numbers or dates that are quoted or stored as text stay text: {}. To convert them, declare "
-    "the columns in `types`."
-)
-_MIXED = (
-    "Columns of mostly numbers or dates stay text because a value cannot be read exactly like the "
-    "others: {}. Correct it to have them converted."
-)
-_CODES = (
-    "Codes stay text, so that they keep their spelling: {}. To convert them, declare the columns "
-    "as `number` in `types`."
-)
-_MERGED = (
-    "Two spellings of one number, such as with and without a final zero, were read as the same "
-    "number in {}. If they are codes, declare the columns as `text` in `types`."
-)
-_ZONED_TEXT = (
-    "Times with a zone stay text: {}. To convert them to UTC, declare the columns as `datetime` "
-    "in `types`."
-)
-_ZONED = "Times with a zone were converted to UTC: {}."
+# Choosing types
 
 
 class TypeChooser:

@@ -25,8 +25,6 @@ from hvti_assets.sources.tabular.grid import GridTable
 from hvti_assets.sources.tabular.header import sample
 from hvti_assets.sources.tabular.survey import broken_quote
 
-# The text of a delimited file, in pieces, with its line breaks as `\n`.
-
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -37,8 +35,24 @@ _BYTE_ORDER_MARKS = {
 _FIRST_PIECE = 1 << 16
 """Enough, as a rule, to find the delimiter and the header."""
 
+_Places = NDArray[np.intp]
 
-class TextFile:
+_QUOTE, _SPACE, _NEWLINE = b'" \n'
+
+MAX_LINE = 16_000_000
+"""Characters in one row, however many lines it spans."""
+
+_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
+_STATED_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;]*\n')
+"""Excel's first line, such as `sep=;`."""
+_CHARACTERS_PER_CELL = 6
+_SAMPLE_CHARACTERS = 1 << 20
+
+
+# The text, in pieces, with its line breaks as `\n`
+
+
+class _TextFile:
     def __init__(self, path: Path, options: ReadOptions) -> None:
         self._path, self._options = path, options
         self._encoding = self._find_encoding()
@@ -118,19 +132,15 @@ class TextFile:
         return number
 
 
-# Split delimited text into rows and cells, a few megabytes at a time.
+# Rows and cells, a few megabytes at a time
 #
 # CSV libraries do not say which fields were quoted, or on which line a row starts. The first tells
 # the code "007" from a number, and every refusal names the second.
 
-Places = NDArray[np.intp]
-
-_QUOTE, _SPACE, _NEWLINE = b'" \n'
-
 
 class Split(NamedTuple):
     batch: Batch
-    ends: Places
+    ends: _Places
     """For each row, the byte after its line break."""
     next_number: int
     """The line that follows the last whole row."""
@@ -165,7 +175,7 @@ def split(text: bytes, delimiter: int, first_number: int, *, is_last: bool) -> S
     return Split(batch, marks[row_ends] + 1, next_number, rest_width, joined)
 
 
-def _within_quotes(data: Bytes, delimiter: int, marks: Places) -> Mask:
+def _within_quotes(data: Bytes, delimiter: int, marks: _Places) -> Mask:
     """Say of each delimiter and line break whether it is part of a quoted field.
 
     An even run of quote marks changes nothing. An odd run closes an open field, wherever it
@@ -187,7 +197,7 @@ def _within_quotes(data: Bytes, delimiter: int, marks: Places) -> Mask:
     return np.repeat(is_open, np.diff(runs, prepend=0, append=len(data))).take(marks)
 
 
-def _are_joined(first_lines: Places, widths: Places, line_widths: Places) -> Mask:
+def _are_joined(first_lines: _Places, widths: _Places, line_widths: _Places) -> Mask:
     lines = np.diff(first_lines)
     if not (lines > 1).any():
         return np.zeros(len(lines), bool)
@@ -197,16 +207,7 @@ def _are_joined(first_lines: Places, widths: Places, line_widths: Places) -> Mas
     )
 
 
-# Comma-, semicolon-, tab- and bar-separated text.
-
-MAX_LINE = 16_000_000
-"""Characters in one row, however many lines it spans."""
-
-_DELIMITERS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "vertical bars"}
-_STATED_DELIMITER = re.compile(r'"?sep=([^"\n])"?[,;]*\n')
-"""Excel's first line, such as `sep=;`."""
-_CHARACTERS_PER_CELL = 6
-_SAMPLE_CHARACTERS = 1 << 20
+# The table
 
 
 class DelimitedTable(GridTable):
@@ -217,7 +218,7 @@ class DelimitedTable(GridTable):
 
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path, options)
-        self._text = TextFile(path, options)
+        self._text = _TextFile(path, options)
         stated = _STATED_DELIMITER.match(next(self._text.pieces(1, 1 << 12), ""))
         self._first_line = options.header_row or (2 if stated else 1)
         usual = "," if path.suffix.lower() == ".csv" else "\t"

@@ -14,12 +14,63 @@ from numpy.typing import NDArray
 
 from hvti_assets.sources.table import DAY_US, SECOND_US, DateOrder
 
-# Test many texts at once: by their bytes, by a pattern, or by their shapes.
-
 Mask = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
 _ALL_NINES = bytes.maketrans(b"012345678", b"999999999")
+
+_SPECIAL_MISSING = r"\.[A-Za-z_]|[A-Z_]"
+"""As SAS programs write it, and as PROC EXPORT does."""
+
+_LONG_NUMBER = r"(?:\D*\d){16}.*|.*[eE][-+]?\d{3}"
+"""A double holds any number but these, which have over 15 digits or a vast exponent."""
+
+_LOGICALS = ["true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"]
+
+_Integers = NDArray[np.signedinteger]
+
+_DATE_LIKE = r"\d{1,4}([-/.]\d{1,2}[-/.]|[- /]?[A-Za-z]{3}[- /]?)\d{1,4}([T :]\d.*)?"
+_TIME_LIKE = r"\d+:\d\d(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_CLOCK = (
+    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:[.,](?P<micro>\d{1,6})(?P<finer>\d+)?)?)?"
+    r"(?: ?(?P<half>[AaPp])[Mm])?"
+)
+_ISO_DATE = r"(?P<iso_year>\d{4})[-/](?P<iso_month>\d{1,2})[-/](?P<iso_day>\d{1,2})"
+_MOMENT = (
+    rf"(?:{_ISO_DATE}"
+    rf"|(?:(?P<day>\d{{1,2}})[- /]?(?P<month>(?i:{'|'.join(_MONTHS)}))[- /]?"
+    r"|(?P<first>\d{1,2})[-/.](?P<next>\d{1,2})[-/.])(?P<year>\d{4}))"
+    rf"(?:[T :]{_CLOCK})?"
+)
+_ZONED = (
+    rf"{_ISO_DATE}[T ]{_CLOCK} ?"
+    r"(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)"
+)
+_WORDS = {
+    "month": {name: number for number, name in enumerate(_MONTHS, 1)},
+    "half": {"a": 1, "p": 2},
+    "sign": {"+": 1, "-": -1},
+}
+"""The number that stands for each part that is not written in digits."""
+
+_MONTH_STARTS = (
+    np.arange("0001-01", "10000-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
+)
+"""In days from 1970."""
+
+Fits = NDArray[np.uint32]
+
+BLANKS = " \t\u00a0"
+
+_NUMERAL = "[-+]?[.,]?\\d[\\d., \u00a0\u202f]*(?:[eE][-+]?\\d+)?"
+
+_LONGEST_KEYWORD = len("false")
+
+
+# Testing many texts at once
 
 
 def mask(truths: pa.Array) -> Mask:
@@ -53,7 +104,7 @@ def from_bytes(offsets: NDArray[np.int32], data: Bytes) -> pa.Array:
 _SIGNS = byte_set("+-")
 
 
-class Shapes:
+class _Shapes:
     """Texts with every digit written as 9, except a leading 0 or 1: `-0.25` is `-0.99`.
 
     A million numbers or dates have a few dozen shapes, so a pattern is tried on those alone.
@@ -81,18 +132,10 @@ class Shapes:
             yield shape, places, windows[self._offsets[places]]
 
 
-# How numbers, logicals and special missing values are spelled.
-
-SPECIAL_MISSING = r"\.[A-Za-z_]|[A-Z_]"
-"""As SAS programs write it, and as PROC EXPORT does."""
-
-LONG_NUMBER = r"(?:\D*\d){16}.*|.*[eE][-+]?\d{3}"
-"""A double holds any number but these, which have over 15 digits or a vast exponent."""
-
-_LOGICALS = ["true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"]
+# Numbers, logicals and special missing values
 
 
-def number_pattern(decimal: str, *, grouped: bool) -> str:
+def _number_pattern(decimal: str, *, grouped: bool) -> str:
     whole = r"\d+"
     if grouped:
         whole += rf"|[1-9]\d{{0,2}}(?:[{_thousands(decimal)}]\d{{3}})+"
@@ -113,11 +156,11 @@ def _with_point(texts: pa.Array, decimal: str) -> pa.Array:
 
 
 def numbers(texts: pa.Array, decimal: str) -> pa.Array:
-    """Parse texts that match `number_pattern`."""
+    """Parse texts that match `_number_pattern`."""
     return _with_point(texts, decimal).cast(pa.float64())
 
 
-def are_exact(texts: pa.Array, decimal: str) -> Mask:
+def _are_exact(texts: pa.Array, decimal: str) -> Mask:
     """Whether a double holds every digit of each of these numbers."""
     texts = _with_point(texts, decimal)
     shortest = texts.cast(pa.float64()).cast(pa.string())
@@ -147,44 +190,10 @@ def special_codes(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(pc.ascii_upper(texts), r"^.*(.)$", r".\1")
 
 
-# How dates and times are spelled. Each parser gives null for other text.
-
-Integers = NDArray[np.signedinteger]
-
-DATE_LIKE = r"\d{1,4}([-/.]\d{1,2}[-/.]|[- /]?[A-Za-z]{3}[- /]?)\d{1,4}([T :]\d.*)?"
-TIME_LIKE = r"\d+:\d\d(?:[:.,]\d+)*(?: ?[AaPp][Mm])?"
-
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_CLOCK = (
-    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d)(?:[.,](?P<micro>\d{1,6})(?P<finer>\d+)?)?)?"
-    r"(?: ?(?P<half>[AaPp])[Mm])?"
-)
-_ISO_DATE = r"(?P<iso_year>\d{4})[-/](?P<iso_month>\d{1,2})[-/](?P<iso_day>\d{1,2})"
-_MOMENT = (
-    rf"(?:{_ISO_DATE}"
-    rf"|(?:(?P<day>\d{{1,2}})[- /]?(?P<month>(?i:{'|'.join(_MONTHS)}))[- /]?"
-    r"|(?P<first>\d{1,2})[-/.](?P<next>\d{1,2})[-/.])(?P<year>\d{4}))"
-    rf"(?:[T :]{_CLOCK})?"
-)
-ZONED = (
-    rf"{_ISO_DATE}[T ]{_CLOCK} ?"
-    r"(?:Z|UTC|(?P<sign>[-+])(?P<zone_hour>\d\d)(?::?(?P<zone_minute>\d\d))?)"
-)
-_WORDS = {
-    "month": {name: number for number, name in enumerate(_MONTHS, 1)},
-    "half": {"a": 1, "p": 2},
-    "sign": {"+": 1, "-": -1},
-}
-"""The number that stands for each part that is not written in digits."""
-
-_MONTH_STARTS = (
-    np.arange("0001-01", "10000-02", dtype="datetime64[M]").astype("datetime64[D]").astype(np.int64)
-)
-"""In days from 1970."""
+# Dates and times. Each parser gives null for other text.
 
 
-def _as_number(name: str, written: str, digits: Bytes) -> int | Integers:
+def _as_number(name: str, written: str, digits: Bytes) -> int | _Integers:
     """Return one part of texts of the same shape. Each row of `digits` is one decimal place."""
     if name in _WORDS:
         return _WORDS[name][written.lower()]
@@ -200,9 +209,9 @@ class _Parts:
     """The named groups of a pattern in each text, as numbers. A part that is absent is 0."""
 
     def __init__(self, texts: pa.Array, pattern: str) -> None:
-        self._parts: dict[str, Integers] = defaultdict(lambda: np.zeros(len(texts), np.int32))
+        self._parts: dict[str, _Integers] = defaultdict(lambda: np.zeros(len(texts), np.int32))
         self._matched = np.zeros(len(texts), bool)
-        for shape, places, data in Shapes(texts).groups(pattern):
+        for shape, places, data in _Shapes(texts).groups(pattern):
             if not (found := re.fullmatch(pattern, shape, re.ASCII)):
                 continue
             self._matched[places] = True
@@ -212,10 +221,10 @@ class _Parts:
                     part = digits[found.start(name) : found.end(name)]
                     self._parts[name][places] = _as_number(name, written, part)
 
-    def __getitem__(self, name: str) -> Integers:
+    def __getitem__(self, name: str) -> _Integers:
         return self._parts[name]
 
-    def time_of_day(self) -> tuple[Integers, Mask]:
+    def time_of_day(self) -> tuple[_Integers, Mask]:
         """Return microseconds from midnight, and where they are valid."""
         hour, minute, second, half = self["hour"], self["minute"], self["second"], self["half"]
         valid = np.where(half, (hour >= 1) & (hour <= 12), hour < 24)
@@ -224,7 +233,7 @@ class _Parts:
         seconds = (hour * 60 + minute) * 60 + second
         return seconds.astype(np.int64) * SECOND_US + self["micro"], valid
 
-    def moment(self, order: DateOrder) -> tuple[Integers, Mask]:
+    def moment(self, order: DateOrder) -> tuple[_Integers, Mask]:
         """Return microseconds from 1970, and where they are valid."""
         day_part, month_part = ("first", "next") if order == "dmy" else ("next", "first")
         year = self["year"] + self["iso_year"]
@@ -252,7 +261,7 @@ def moments(texts: pa.Array, *orders: DateOrder) -> list[pa.Array]:
 
 def zoned_moments(texts: pa.Array) -> pa.Array:
     """Parse ISO dates and times that end with a zone, as timestamps in UTC."""
-    parts = _Parts(texts, ZONED)
+    parts = _Parts(texts, _ZONED)
     micros, valid = parts.moment("dmy")
     minutes_ahead = parts["sign"] * (parts["zone_hour"] * 60 + parts["zone_minute"])
     micros -= minutes_ahead.astype(np.int64) * (60 * SECOND_US)
@@ -266,11 +275,7 @@ def times(texts: pa.Array) -> pa.Array:
     return pa.array(micros, pa.time64("us"), mask=~valid)
 
 
-# What a cell could be, judged by its text alone.
-
-Fits = NDArray[np.uint32]
-
-BLANKS = " \t\u00a0"
+# Fits
 
 
 class Fit(IntFlag):
@@ -310,9 +315,7 @@ NUMBERS = {".": Fit.GROUPED_POINT, ",": Fit.GROUPED_COMMA}
 ORDERS: dict[DateOrder, Fit] = {"dmy": Fit.DMY, "mdy": Fit.MDY}
 
 _UNGROUPED = {".": Fit.POINT, ",": Fit.COMMA}
-_NUMERAL = "[-+]?[.,]?\\d[\\d., \u00a0\u202f]*(?:[eE][-+]?\\d+)?"
 _STARTS_VALUE = byte_set("+-.,0123456789" + BLANKS)
-_LONGEST_KEYWORD = len("false")
 
 
 def has(fits: Fits, fit: Fit) -> Mask:
@@ -338,7 +341,7 @@ def find_fits(texts: pa.Array, quoted: Mask, missing_marks: Sequence[str]) -> Fi
 
 
 def _candidate_fits(texts: pa.Array, missing_marks: Sequence[str]) -> Fits:
-    shapes = Shapes(texts)
+    shapes = _Shapes(texts)
     shape_fits = _shape_fits(shapes.distinct)
     shape_fits[mask(pc.is_in(shapes.distinct, pa.array(missing_marks)))] = MISSING_MARK
     fits = shape_fits.take(shapes.codes)
@@ -348,29 +351,29 @@ def _candidate_fits(texts: pa.Array, missing_marks: Sequence[str]) -> Fits:
         return np.flatnonzero(found.take(shapes.codes) if found.any() else [])
 
     # What is left depends on the digits themselves.
-    long = shaped_like(LONG_NUMBER)
+    long = shaped_like(_LONG_NUMBER)
     for decimal, fit in NUMBERS.items():
         if len(places := long[has(fits[long], fit)]):
-            inexact = places[~are_exact(texts.take(places), decimal)]
+            inexact = places[~_are_exact(texts.take(places), decimal)]
             fits[inexact] &= ANYTHING ^ (fit | _UNGROUPED[decimal]).value
-    if len(places := shaped_like(DATE_LIKE)):
+    if len(places := shaped_like(_DATE_LIKE)):
         fits[places] |= _date_fits(texts.take(places))
-    if len(places := shaped_like(ZONED)):
+    if len(places := shaped_like(_ZONED)):
         fits[places] |= _bit(Fit.ZONED, mask(zoned_moments(texts.take(places)).is_valid()))
-    if len(places := shaped_like(TIME_LIKE)):
+    if len(places := shaped_like(_TIME_LIKE)):
         fits[places] |= _bit(Fit.TIME, mask(times(texts.take(places)).is_valid()))
     return fits
 
 
 def _shape_fits(shapes: pa.Array) -> Fits:
     numeral = matches(shapes, _NUMERAL)
-    dated, timed = matches(shapes, DATE_LIKE), matches(shapes, TIME_LIKE)
+    dated, timed = matches(shapes, _DATE_LIKE), matches(shapes, _TIME_LIKE)
     colons = np.asarray(pc.count_substring(shapes, ":"))
     unproven = matches(shapes, r"[^.,]*|[-+]?[1-9]\d{0,2}[.,]\d{3}")
     fits = (
         _bit(Fit.LOGICAL, mask(logicals(shapes).is_valid()))
         | _bit(Fit.TRUE_FALSE, matches(pc.ascii_lower(shapes), "true|false"))
-        | _bit(Fit.SPECIAL_MISSING, matches(shapes, SPECIAL_MISSING))
+        | _bit(Fit.SPECIAL_MISSING, matches(shapes, _SPECIAL_MISSING))
         | _bit(Fit.VALUE, numeral | dated | timed)
         | _bit(Fit.NO_CODE, numeral & ~matches(shapes, r"[-+]?0\d.*|\+\d[\d ]{6,}"))
         | _bit(Fit.UNPROVEN_MARK, numeral & unproven)
@@ -380,7 +383,7 @@ def _shape_fits(shapes: pa.Array) -> Fits:
     )
     for decimal in NUMBERS:
         for grouped, fit in ((True, NUMBERS[decimal]), (False, _UNGROUPED[decimal])):
-            fits |= _bit(fit, matches(shapes, number_pattern(decimal, grouped=grouped)))
+            fits |= _bit(fit, matches(shapes, _number_pattern(decimal, grouped=grouped)))
     return fits
 
 

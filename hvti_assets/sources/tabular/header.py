@@ -1,4 +1,7 @@
-"""Find the row of column names. A row of data must never be taken for it: names are published."""
+"""Find the row of column names, and give each column a name of its own.
+
+A row of data must never be taken for the names, since they are published.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,9 +18,37 @@ from hvti_assets.sources.table import ColumnType, ReadOptions, refusal, type_nam
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, unquote
 from hvti_assets.sources.tabular.fits import Fit, has, is_value
 
-# What the dataset's current version says about the columns of a new file.
+_COLUMN_TYPES: dict[str, ColumnType] = {kind: kind for kind in get_args(ColumnType)}
 
-_KINDS: dict[str, ColumnType] = {kind: kind for kind in get_args(ColumnType)}
+_Cells = Sequence[str]
+
+_MISSING_MARK = re.compile(
+    r"\.[a-z_]?|[-\u2013\u2014?*.]+|\(?null\)?|#?n/a|n\.a\.?|nan|nat|\\n|[-+]?inf", re.IGNORECASE
+)
+_BOUND = re.compile(
+    r"[<>\u2264\u2265].+|=[<>].+|[\d.,]+ ?\+( ?y[a-z]*)?|(over|under|above|below) [\d.,]+"
+    r"|[\d.,]+ (or|and) (older|over|above|more|younger|under|below|less)",
+    re.IGNORECASE,
+)
+_MISSING_OR_NAME = re.compile(
+    r"na|nd|nk|nil|none|missing|unk|unknown|not (done|known|available|applicable|recorded)",
+    re.IGNORECASE,
+)
+"""Each of these also names columns: NA is sodium."""
+_DIGIT = re.compile(r"\d")
+_WORDS = re.compile(r"[^\d@]+")
+# Three digits in a row are more like a subject's code than a name.
+_LOWER, _UPPER = _VARIABLE_NAMES = [
+    re.compile(rf"(?!.*\d{{3}})[{letters}_][{letters}\d_.]*") for letters in ("a-z", "A-Z")
+]
+_NO_SURNAME = re.compile(r".*_.*|P?ID|.*(?:SUBJ|STUDY)ID")
+
+_MAX_TITLE_ROWS = 100
+_SAMPLE_ROWS = 2 * _MAX_TITLE_ROWS
+_SAMPLE_CELLS = 500_000
+
+
+# The dataset's current version
 
 
 class CurrentVersion:
@@ -35,7 +66,7 @@ class CurrentVersion:
     def kind(self, name: str) -> ColumnType | None:
         if name not in self.names:
             return None
-        return _KINDS.get(type_name(self._types[self.names[name]]))
+        return _COLUMN_TYPES.get(type_name(self._types[self.names[name]]))
 
     def has_values(self, name: str) -> bool:
         try:
@@ -46,7 +77,7 @@ class CurrentVersion:
             return False
 
 
-# Give each column a name of its own.
+# A name of its own for each column
 
 
 def unique_names(written: Sequence[str]) -> list[str]:
@@ -76,44 +107,21 @@ def renaming_notes(written: Sequence[str], names: Sequence[str], kept: Iterable[
     return notes
 
 
-# Signs that a row of words holds column names, or that it is data.
-
-Cells = Sequence[str]
-
-_MISSING_MARK = re.compile(
-    r"\.[a-z_]?|[-\u2013\u2014?*.]+|\(?null\)?|#?n/a|n\.a\.?|nan|nat|\\n|[-+]?inf", re.IGNORECASE
-)
-_BOUND = re.compile(
-    r"[<>\u2264\u2265].+|=[<>].+|[\d.,]+ ?\+( ?y[a-z]*)?|(over|under|above|below) [\d.,]+"
-    r"|[\d.,]+ (or|and) (older|over|above|more|younger|under|below|less)",
-    re.IGNORECASE,
-)
-_MISSING_OR_NAME = re.compile(
-    r"na|nd|nk|nil|none|missing|unk|unknown|not (done|known|available|applicable|recorded)",
-    re.IGNORECASE,
-)
-"""Each of these also names columns: NA is sodium."""
-_DIGIT = re.compile(r"\d")
-_WORDS = re.compile(r"[^\d@]+")
-# Three digits in a row are more like a subject's code than a name.
-_LOWER, _UPPER = _VARIABLE_NAMES = [
-    re.compile(rf"(?!.*\d{{3}})[{letters}_][{letters}\d_.]*") for letters in ("a-z", "A-Z")
-]
-_NO_SURNAME = re.compile(r".*_.*|P?ID|.*(?:SUBJ|STUDY)ID")
+# Signs that a row of words holds column names, or that it is data
 
 
-def is_never_a_name(cell: str) -> bool:
+def _is_never_a_name(cell: str) -> bool:
     """Whether a cell is a missing mark such as NULL, or a bound such as >89."""
     text = unquote(cell)
     return bool(_MISSING_MARK.fullmatch(text) or _BOUND.fullmatch(text))
 
 
-def could_be_missing(cell: str) -> bool:
+def _could_be_missing(cell: str) -> bool:
     """Whether a cell could stand for a value, and so is no sign of a header."""
-    return is_never_a_name(cell) or bool(_MISSING_OR_NAME.fullmatch(unquote(cell)))
+    return _is_never_a_name(cell) or bool(_MISSING_OR_NAME.fullmatch(unquote(cell)))
 
 
-def resembles_data(row: Cells, below: Sequence[Cells], proven: bool) -> bool:
+def _resembles_data(row: _Cells, below: Sequence[_Cells], proven: bool) -> bool:
     """Whether a name is shaped like the codes under it or, failing proof, recurs among them."""
     for column, name in enumerate(map(unquote, row)):
         shape = _DIGIT.sub("0", name)
@@ -128,9 +136,9 @@ def resembles_data(row: Cells, below: Sequence[Cells], proven: bool) -> bool:
     return False
 
 
-def stands_apart(row: Cells, below: Sequence[Cells]) -> bool:
+def _stands_apart(row: _Cells, below: Sequence[_Cells]) -> bool:
     """Whether a row above nothing but text is unlike it in a way that data hardly ever is."""
-    if any(map(could_be_missing, row)):
+    if any(map(_could_be_missing, row)):
         return False
     if not below:  # With nothing to compare them with, capitals alone could be a patient's name.
         return _is_all(_LOWER, row) or (
@@ -149,25 +157,21 @@ def stands_apart(row: Cells, below: Sequence[Cells]) -> bool:
     return False
 
 
-def was_registered(row: Cells, current: CurrentVersion) -> bool:
+def _was_registered(row: _Cells, current: CurrentVersion) -> bool:
     """Whether most of a row is among the column names of the dataset's current version."""
     names = [name for name in map(unquote, row) if name]
     return 2 * sum(name in current.names for name in names) > len(names)
 
 
-def _under(column: int, below: Sequence[Cells]) -> list[str]:
+def _under(column: int, below: Sequence[_Cells]) -> list[str]:
     return [text for cells in below if column < len(cells) and (text := unquote(cells[column]))]
 
 
-def _is_all(style: re.Pattern[str], row: Cells) -> bool:
+def _is_all(style: re.Pattern[str], row: _Cells) -> bool:
     return all(style.fullmatch(text) for text in map(unquote, row) if text)
 
 
-# Find the row of column names. A row of data must never be taken for it: names are published.
-
-MAX_TITLE_ROWS = 100
-_SAMPLE_ROWS = 2 * MAX_TITLE_ROWS
-_SAMPLE_CELLS = 500_000
+# The search
 
 
 class Found(NamedTuple):
@@ -229,22 +233,22 @@ def find_header(
     def heads_values(row: int) -> bool:
         mostly_values = values[row + 1 :].sum(axis=0) > words[row + 1 :].sum(axis=0)
         heads = (padded[row][1][place] for place in np.flatnonzero(words[row] & mostly_values))
-        return not values[row].any() and not all(map(could_be_missing, heads))
+        return not values[row].any() and not all(map(_could_be_missing, heads))
 
     def follows_gap(row: int) -> bool:
         return rows[row][0] > rows[row - 1][0] + 1
 
     number, names = rows[at]
     below = [cells for _, cells in rows[at + 1 :]]
-    proven, is_known = heads_values(at), was_registered(names, current)
+    proven, is_known = heads_values(at), _was_registered(names, current)
     doubt = ""
-    if not wide[at] or at > MAX_TITLE_ROWS:
-        at, doubt = 0, f"none of its first {MAX_TITLE_ROWS} {unit}s names most of the columns"
+    if not wide[at] or at > _MAX_TITLE_ROWS:
+        at, doubt = 0, f"none of its first {_MAX_TITLE_ROWS} {unit}s names most of the columns"
     elif values[at].any():
         doubt = f"{unit} {number} holds numbers or dates"
-    elif any(is_never_a_name(name) and unquote(name) not in current.names for name in names):
+    elif any(_is_never_a_name(name) and unquote(name) not in current.names for name in names):
         doubt = f"{unit} {number} holds a missing mark or a bound"
-    elif resembles_data(names, below, proven):
+    elif _resembles_data(names, below, proven):
         doubt = f"{unit} {number} looks like the data below it"
     elif at and not (proven or is_known or follows_gap(at)):
         doubt = f"{unit} {number} has more fields than what is above it"
@@ -255,7 +259,7 @@ def find_header(
                 break
     if doubt:
         raise unclear_header(path, options, unit, rows[at][0], doubt)
-    return Found(at, proven or is_known or stands_apart(names, below))
+    return Found(at, proven or is_known or _stands_apart(names, below))
 
 
 def unclear_header(

@@ -35,8 +35,6 @@ from hvti_assets.sources.table import (
 )
 from hvti_assets.sources.tabular.header import renaming_notes, unique_names
 
-# One column of an R data frame, as an Arrow array.
-
 _R = Calendar(date(1970, 1, 1), DAY_US, SECOND_US)
 _UNITS = {
     "secs": SECOND_US,
@@ -54,8 +52,18 @@ _KNOWN_CLASSES = {
 }  # fmt: skip
 _KNOWN_TYPES = (RObjectType.LGL, RObjectType.INT, RObjectType.REAL, RObjectType.STR)
 
+_CHUNK_ROWS = 1 << 17
+_OPENERS: dict[bytes, Callable[..., Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZ": bz2.open,
+    b"\xfd7": lzma.open,
+}
 
-class UnfitError(Exception):
+
+# One column
+
+
+class _UnfitError(Exception):
     """A column cannot be read exactly."""
 
     def __init__(self, what: str, next_step: str) -> None:
@@ -63,7 +71,7 @@ class UnfitError(Exception):
 
 
 @dataclass
-class Vector:
+class _Vector:
     values: pa.Array
     special: dict[int, str] = field(default_factory=dict)
     """Special missing codes, by row."""
@@ -71,21 +79,21 @@ class Vector:
     """Each continues the column's name."""
 
 
-def read_vector(vector: RValue) -> Vector:
+def _read_vector(vector: RValue) -> _Vector:
     classes = vector.texts_of("class")
     advice = "make it numbers, text, a factor, a Date or a POSIXct in R, and save it again"
     if unknown := [name for name in classes if name not in _KNOWN_CLASSES]:
-        raise UnfitError(f"values of class {unknown[0]}", advice)
+        raise _UnfitError(f"values of class {unknown[0]}", advice)
     if vector.type not in _KNOWN_TYPES:
-        raise UnfitError("lists, raw bytes or complex numbers", advice)
+        raise _UnfitError("lists, raw bytes or complex numbers", advice)
     if "factor" in classes:
-        return Vector(_factor(vector, "ordered" in classes))
+        return _Vector(_factor(vector, "ordered" in classes))
     if "integer64" in classes:
         whole = vector.value.view(np.int64)
-        return Vector(pa.array(whole, mask=whole == np.iinfo(np.int64).min))
+        return _Vector(pa.array(whole, mask=whole == np.iinfo(np.int64).min))
     if vector.type == RObjectType.STR:
-        return _without_declared_missing(vector, Vector(pa.array(vector.texts(), pa.string())))
-    read = Vector(vector.numbers(), vector.tagged_missing())
+        return _without_declared_missing(vector, _Vector(pa.array(vector.texts(), pa.string())))
+    read = _Vector(vector.numbers(), vector.tagged_missing())
     if "Date" in classes:
         return _on_clock(read, DAY_US, pa.date32(), pa.timestamp("us"))
     if "POSIXct" in classes:
@@ -100,7 +108,7 @@ def read_vector(vector: RValue) -> Vector:
 def _factor(vector: RValue, ordered: bool) -> pa.Array:
     levels = vector.attributes["levels"].texts()
     if None in levels or len(set(levels)) < len(levels):
-        raise UnfitError(
+        raise _UnfitError(
             "a factor with NA or a repeat among its levels",
             "give each level a name of its own in R",
         )
@@ -120,7 +128,7 @@ def _zone(vector: RValue, notes: list[str]) -> str | None:
         return "UTC"
 
 
-def _on_clock(read: Vector, unit: int, *types: pa.DataType) -> Vector:
+def _on_clock(read: _Vector, unit: int, *types: pa.DataType) -> _Vector:
     """Give counts of time the first of these types that holds them all."""
     counts = read.values.cast(pa.float64()).to_numpy(zero_copy_only=False)
     for kind in types:
@@ -136,7 +144,7 @@ def _on_clock(read: Vector, unit: int, *types: pa.DataType) -> Vector:
     return read
 
 
-def _without_declared_missing(vector: RValue, read: Vector) -> Vector:
+def _without_declared_missing(vector: RValue, read: _Vector) -> _Vector:
     """Make SPSS's user-missing values missing, as they are in R, and keep their codes."""
     codes, span = vector.attributes.get("na_values"), vector.attributes.get("na_range")
     if codes is None and span is None:
@@ -157,14 +165,7 @@ def _without_declared_missing(vector: RValue, read: Vector) -> Vector:
     return read
 
 
-# A data frame that R saved with saveRDS().
-
-_CHUNK_ROWS = 1 << 17
-_OPENERS: dict[bytes, Callable[..., Any]] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZ": bz2.open,
-    b"\xfd7": lzma.open,
-}
+# The data frame
 
 
 class RdsTable(SourceTable):
@@ -227,13 +228,13 @@ class RdsTable(SourceTable):
             cause = f"has text in {where} that is not {frame.encoding}"
             advice = self._options.setting("encoding: cp1252")
             raise refusal(self.path, cause, f"{advice}, or mend the text in R") from None
-        except UnfitError as error:
+        except _UnfitError as error:
             raise refusal(self.path, f"has {error.what} in {where}", error.next_step) from None
 
     def _add_column(self, name: str, vector: RValue) -> None:
-        read = read_vector(vector)
+        read = _read_vector(vector)
         if len(read.values) != self.n_rows:
-            raise UnfitError("a matrix", "give each of its columns a name of its own in R")
+            raise _UnfitError("a matrix", "give each of its columns a name of its own in R")
         column = Column(name, read.values.type)
         if pa.types.is_dictionary(column.type):
             column = Column(name, column.type, levels=tuple(read.values.dictionary.to_pylist()))

@@ -32,10 +32,8 @@ from hvti_assets.sources.table import (
     special_batch,
 )
 
-# Which formats of SPSS and Stata mark a number as a date or a time.
-
 # The first match counts. Stata's formats are those that start with %.
-_KINDS: dict[str, Kind] = {
+_FORMAT_KINDS: dict[str, Kind] = {
     r"([AEJS]?DATE|QYR|MOYR|WKYR)[\d.]*": "date",
     r"(DATETIME|YMDHMS)[\d.]*": "datetime",
     r"M?TIME[\d.]*": "time",
@@ -45,43 +43,57 @@ _KINDS: dict[str, Kind] = {
     r"%-?tc.*": "datetime",
 }
 
-
-def kind_of(display_format: str) -> Kind | None:
-    matching = (kind for pattern, kind in _KINDS.items() if re.fullmatch(pattern, display_format))
-    return next(matching, None)
-
-
-def is_other_calendar(display_format: str) -> bool:
-    """Say whether Stata counts weeks, months, quarters, business days or leap seconds in it."""
-    return display_format.startswith(("%t", "%-t")) and kind_of(display_format) is None
-
-
-# Cut an SPSS file into small uncompressed files, in one pass.
-#
-# pyreadstat reaches a row of a compressed file only by unpacking all the rows before it. Given one
-# part at a time, it reads a file in a time that grows in step with its size.
-
+# The layout of an SPSS file.
 _WORD = 8
 _BLOCK_BYTES = 1 << 20
 _HEADER_BYTES, _LAYOUT_AT, _COMPRESSION_AT, _ROW_COUNT_AT, _BIAS_AT = 176, 64, 72, 80, 84
 _BYTECODE, _ZLIB = 1, 2
 _VARIABLE, _LABELS, _LABELLED, _DOCUMENT, _EXTENSION, _LAST_RECORD = 2, 3, 4, 6, 7, 999
-# Any other code stands for a small whole number: the code less the file's bias.
+# Any other compression code stands for a small whole number: the code less the file's bias.
 _SKIP, _END, _LITERAL, _BLANKS, _MISSING = 0, 252, 253, 254, 255
 
+# ReadStat drops a bad last byte unseen, so it is asked for one character a byte, decoded here.
+_BYTES = "ISO-8859-1"
+_TRIAL = f"""
+import sys, pyreadstat
+for encoding in ({_BYTES!r}, None):
+    pyreadstat.read_sav(sys.argv[1], metadataonly=True, user_missing=True, encoding=encoding)
+"""
 
-class DamagedSavError(Exception):
+
+# Formats of dates and times
+
+
+def _kind_of(display_format: str) -> Kind | None:
+    matching = (
+        kind for pattern, kind in _FORMAT_KINDS.items() if re.fullmatch(pattern, display_format)
+    )
+    return next(matching, None)
+
+
+def _is_other_calendar(display_format: str) -> bool:
+    """Say whether Stata counts weeks, months, quarters, business days or leap seconds in it."""
+    return display_format.startswith(("%t", "%-t")) and _kind_of(display_format) is None
+
+
+# An SPSS file, cut into small uncompressed files in one pass
+#
+# pyreadstat reaches a row of a compressed file only by unpacking all the rows before it. Given one
+# part at a time, it reads a file in a time that grows in step with its size.
+
+
+class _DamagedSavError(Exception):
     """The file's structure contradicts itself."""
 
 
-def sav_parts(path: Path, step: int, n_rows: int | None) -> Iterator[tuple[bytes, int]]:
+def _sav_parts(path: Path, step: int, n_rows: int | None) -> Iterator[tuple[bytes, int]]:
     """Yield files of at most `step` rows, each with its count of rows, up to `n_rows` in all."""
     with path.open("rb") as file:
         try:
             sav = _SavFile(file)
             yield from sav.parts(step, n_rows)
         except (struct.error, zlib.error):
-            raise DamagedSavError from None
+            raise _DamagedSavError from None
 
 
 class _SavFile:
@@ -124,11 +136,11 @@ class _SavFile:
                 size, number = self._unpack("4xII")
                 skip = size * number
             else:
-                raise DamagedSavError
+                raise _DamagedSavError
             self._file.seek(skip, 1)
         self._unpack("4x")
         if not words:
-            raise DamagedSavError
+            raise _DamagedSavError
         return words
 
     def parts(self, step: int, n_rows: int | None) -> Iterator[tuple[bytes, int]]:
@@ -147,7 +159,7 @@ class _SavFile:
             del held[: rows * self._row_bytes]
             done += rows
         if n_rows is None and held:  # With no count to go by, only this shows a file cut short.
-            raise DamagedSavError
+            raise _DamagedSavError
 
     def _row_blocks(self) -> Iterator[bytes]:
         if self._compression == _ZLIB:
@@ -159,19 +171,19 @@ class _SavFile:
         """Inflate the zlib streams that a trailer lists, each with its place and size."""
         _, trailer_at, trailer_bytes = self._unpack("QQQ")
         if trailer_at > self._file.seek(0, 2):
-            raise DamagedSavError
+            raise _DamagedSavError
         for entry_at in range(trailer_at + 24, trailer_at + trailer_bytes, 24):
             self._file.seek(entry_at)
             start, size = self._unpack("8xQ4xI")
             if start + size > trailer_at:
-                raise DamagedSavError
+                raise _DamagedSavError
             self._file.seek(start)
             packed, stream = self._file.read(size), zlib.decompressobj()
             while block := stream.decompress(packed, _BLOCK_BYTES):
                 yield block
                 packed = stream.unconsumed_tail
             if not stream.eof:
-                raise DamagedSavError
+                raise _DamagedSavError
 
     def _expanded(self, blocks: Iterable[bytes]) -> Iterator[bytes]:
         """Expand groups of words: one of eight codes, then one for each code that is a literal."""
@@ -210,15 +222,7 @@ def _round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
-# SPSS .sav and Stata .dta files.
-
-# ReadStat drops a bad last byte unseen, so it is asked for one character a byte, decoded here.
-_BYTES = "ISO-8859-1"
-_TRIAL = f"""
-import sys, pyreadstat
-for encoding in ({_BYTES!r}, None):
-    pyreadstat.read_sav(sys.argv[1], metadataonly=True, user_missing=True, encoding=encoding)
-"""
+# The table
 
 
 class StatisticalTable(SourceTable):
@@ -238,7 +242,7 @@ class StatisticalTable(SourceTable):
         self.n_rows = meta.number_rows
         self.columns = [self._column(key, meta) for key in self._keys]
         calendar = STATA if self._stata else SPSS
-        self._numeric = numeric_columns(path, options, self.columns, calendar, kind_of)
+        self._numeric = numeric_columns(path, options, self.columns, calendar, _kind_of)
         self._settle_dates()
         by_key = dict(zip(self._keys, self.columns, strict=True))
         if named := [repr(column.name) for key, column in by_key.items() if key in self._ranges]:
@@ -343,15 +347,15 @@ class StatisticalTable(SourceTable):
 
     def _spss_pages(self, keys: list[str] | None, step: int) -> Iterator[dict[str, list[Any]]]:
         try:
-            for part, rows in sav_parts(self.path, step, self.n_rows):
+            for part, rows in _sav_parts(self.path, step, self.n_rows):
                 yield self._read(part, encoding=_BYTES, usecols=keys, row_limit=rows)[0]
-        except DamagedSavError:
+        except _DamagedSavError:
             raise self._damaged() from None
 
     def _settle_dates(self) -> None:
         """Give each date or time column the first type that holds all of its values."""
         for place, numeric in self._numeric.items():
-            if numeric.kind and is_other_calendar(display := self.columns[place].format):
+            if numeric.kind and _is_other_calendar(display := self.columns[place].format):
                 raise refusal(
                     self.path,
                     f"counts column '{numeric.name}' in units ({display}) that `types` cannot make "
@@ -365,7 +369,7 @@ class StatisticalTable(SourceTable):
                     numeric.convert(self._numbers(key, page[key])[0], start)
         for place, numeric in self._numeric.items():
             column = self.columns[place] = replace(self.columns[place], type=numeric.type)
-            if numeric.has_widened or is_other_calendar(column.format):
+            if numeric.has_widened or _is_other_calendar(column.format):
                 self.notes.append(
                     f"Column '{column.name}' ({column.format}) is stored as {column.type}, the "
                     "first type that holds its values exactly."

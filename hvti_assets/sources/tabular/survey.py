@@ -26,20 +26,23 @@ from hvti_assets.sources.tabular.fits import (
 )
 from hvti_assets.sources.tabular.header import Header, renaming_notes, unclear_header, unique_names
 
-# Find columns in which two spellings, such as 250.0 and 250.00, would become one number.
-
 MAX_IN_COLUMN = 10_000
-MAX_IN_TABLE = 2_000_000
+_MAX_IN_TABLE = 2_000_000
 """Past these many spellings, a column is watched no further, unless it is named as a code."""
 
 _CODE_NAME = re.compile(r"icd|(?<!en)code|(?<!\bi)(?<!_i)dx|diag(?!onal)|cpt", re.IGNORECASE)
+
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+
+
+# Spellings, such as 250.0 and 250.00, that would become one number
 
 
 def is_code_name(name: str) -> bool:
     return bool(_CODE_NAME.search(name))
 
 
-class SpellingsSeen:
+class _SpellingsSeen:
     """The distinct spellings in each column that is not declared and could hold numbers."""
 
     def __init__(self, names: Sequence[str], declared: Collection[int]) -> None:
@@ -48,7 +51,7 @@ class SpellingsSeen:
         }
         self._watched = set(self._seen)
         self._codes = {place for place in self._seen if is_code_name(names[place])}
-        self._limit = min(MAX_IN_COLUMN, MAX_IN_TABLE // len(names))
+        self._limit = min(MAX_IN_COLUMN, _MAX_IN_TABLE // len(names))
 
     def add(self, block: Block, column_fits: Fits) -> None:
         """Take in a block. `column_fits` is what each column fits, that block included."""
@@ -73,9 +76,7 @@ class SpellingsSeen:
         return len(fits.numbers(texts, decimal).unique()) < len(texts)
 
 
-# What the rows below a header show: what each column could be, and rows that are not data.
-
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+# The survey
 
 
 def broken_quote(path: Path, unit: str, number: int) -> HvtiError:
@@ -135,7 +136,7 @@ class Survey:
             raise
         self.declared_numbers = sorted(c for c, kind in self.declared.items() if kind == "number")
         self.evidence = Evidence(header.width)
-        self.spellings = SpellingsSeen(self.names, self.declared)
+        self.spellings = _SpellingsSeen(self.names, self.declared)
         self._first: _OneRow | None = None
         self._last: _OneRow | None = None
         self._blank_rows = self._blank_rows_at_end = 0

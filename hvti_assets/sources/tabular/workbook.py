@@ -31,23 +31,36 @@ from hvti_assets.sources.tabular.fits import BLANKS
 from hvti_assets.sources.tabular.grid import GridTable
 from hvti_assets.sources.tabular.header import sample
 
-# Write a workbook's cells as a delimited file would hold them.
-
-ERROR = "#ERROR"
+_ERROR = "#ERROR"
 """Starts an error cell. Text cells are quoted, so none can be mistaken for it."""
 
-_IMPOSSIBLE_DATE = ERROR + "#VALUE!"
+_IMPOSSIBLE_DATE = _ERROR + "#VALUE!"
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
+_NS = f"{{{SHEET_MAIN_NS}}}"
+_VALUE, _FORMULA, _INLINE, _TEXT, _RUN = (_NS + tag for tag in ("v", "f", "is", "t", "r"))
+_FEED_BYTES = 1 << 12
+"""So little that the elements are gone before the garbage collector looks at them twice."""
+_column_number = cache(column_index_from_string)
 
-def spell_text(text: str) -> str:
+MAX_UNPACKED_BYTES = 2 << 30
+MAX_CELLS = 50_000_000
+MAX_ROWS = 1 << 20
+
+_BATCH_CHARACTERS = 16 << 20
+
+
+# Cells, spelled as a delimited file would hold them
+
+
+def _spell_text(text: str) -> str:
     if "_x" in text:
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), text)
     text = text.replace("\r\n", "\n").strip(BLANKS)
     return quote(text) if text else ""
 
 
-class CellFormat:
+class _CellFormat:
     """One of a workbook's number formats, which decides what a stored number stands for."""
 
     def __init__(self, number_format: str, epoch: datetime, decimal: str) -> None:
@@ -97,20 +110,14 @@ def _spell_moment(value: date | time | timedelta | None, shows_time: bool) -> st
     return "" if value is None else value.isoformat()
 
 
-# Stream the rows of an .xlsx workbook's sheets from their XML.
+# Rows, streamed from a sheet's XML
 #
 # openpyxl finds the sheets and knows the formats. Its own cells cost several times as much to make,
 # and it pads each row as far as its last formatted cell. Quicker libraries hold a whole sheet in
 # memory, and give neither formats nor formulas.
 
-_NS = f"{{{SHEET_MAIN_NS}}}"
-_VALUE, _FORMULA, _INLINE, _TEXT, _RUN = (_NS + tag for tag in ("v", "f", "is", "t", "r"))
-_FEED_BYTES = 1 << 12
-"""So little that the elements are gone before the garbage collector looks at them twice."""
-_column_number = cache(column_index_from_string)
 
-
-class SheetRow(NamedTuple):
+class _SheetRow(NamedTuple):
     number: int
     cells: list[str]
     """As far as the last that holds a value."""
@@ -118,7 +125,7 @@ class SheetRow(NamedTuple):
     """The column, from 1, of its first formula that has no saved result, or 0."""
 
 
-class Book:
+class _Book:
     """A workbook. What is damaged in it raises errors of any class, which may quote cells."""
 
     def __init__(self, path: Path, decimal: str) -> None:
@@ -136,7 +143,7 @@ class Book:
             if part.ContentType == SHARED_STRINGS
         ]
         codes = _format_codes(fromstring(styles))
-        formats = {code: CellFormat(code, reader.wb.epoch, decimal) for code in set(codes)}
+        formats = {code: _CellFormat(code, reader.wb.epoch, decimal) for code in set(codes)}
         self._formats = {str(style): formats[code] for style, code in enumerate(codes)}
         self.sheets: dict[str, str] = {
             sheet.name: link.target
@@ -174,7 +181,7 @@ class Book:
             blocks = iter(lambda: file.read(1 << 22), b"")
             return sum(block.count(b"</c>") for block in blocks) > limit
 
-    def rows(self, sheet: str) -> Iterator[SheetRow]:
+    def rows(self, sheet: str) -> Iterator[_SheetRow]:
         """Yield the rows that the sheet stores, which need not be consecutive."""
         number = 0
         with self._open(self.sheets[sheet]) as file:
@@ -190,7 +197,7 @@ class Book:
                         yield self._read_row(number, row)
                 del root[:-1]
 
-    def _read_row(self, number: int, row: Element) -> SheetRow:
+    def _read_row(self, number: int, row: Element) -> _SheetRow:
         cells: list[str] = []
         column = unsaved = 0
         for cell in row:
@@ -212,7 +219,7 @@ class Book:
             else:
                 cells += [""] * (column - len(cells))
                 cells[column - 1] = text
-        return SheetRow(number, cells, unsaved)
+        return _SheetRow(number, cells, unsaved)
 
     def _spell(self, cell: Element, stored: str | None) -> str | None:
         kind = cell.get("t", "n")
@@ -229,7 +236,7 @@ class Book:
             return "TRUE" if int(stored) else "FALSE"
         if kind == "d":
             return self._formats[cell.get("s") or "0"].spell_iso_date(stored)
-        return ERROR + stored if kind == "e" else spell_text(stored)
+        return _ERROR + stored if kind == "e" else _spell_text(stored)
 
 
 def _format_codes(styles: Element) -> list[str]:
@@ -247,7 +254,7 @@ def _spell_runs(item: Element) -> str:
     text = item.findtext(_TEXT) or ""
     for run in item.findall(_RUN):
         text += run.findtext(_TEXT) or ""
-    return spell_text(text)
+    return _spell_text(text)
 
 
 def _growing_tree(file: IO[bytes]) -> Iterator[tuple[Element, bool]]:
@@ -270,13 +277,7 @@ def _take_children(parent: Element, is_whole: bool) -> list[Element]:
     return children
 
 
-# One sheet of an .xlsx workbook.
-
-MAX_UNPACKED_BYTES = 2 << 30
-MAX_CELLS = 50_000_000
-MAX_ROWS = 1 << 20
-
-_BATCH_CHARACTERS = 16 << 20
+# The table
 
 
 class WorkbookTable(GridTable):
@@ -292,7 +293,7 @@ class WorkbookTable(GridTable):
             with ZipFile(path) as archive:
                 if sum(part.file_size for part in archive.infolist()) > MAX_UNPACKED_BYTES:
                     raise self._too_large(f"unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
-            self._book = Book(path, options.decimal or ".")
+            self._book = _Book(path, options.decimal or ".")
             self._sheet = self._choose_sheet()
             if self._book.has_more_cells(self._sheet, MAX_CELLS):
                 raise self._too_large(f"has more than {MAX_CELLS:,} cells")
@@ -372,9 +373,9 @@ class WorkbookTable(GridTable):
             if number * width > MAX_CELLS:
                 raise self._too_large(f"has more than {MAX_CELLS:,} cells")
             joined = "".join(row)
-            if ERROR in joined:
+            if _ERROR in joined:
                 self._check_errors(number, row, texts)
-                row = [cell.removeprefix(ERROR) for cell in row]
+                row = [cell.removeprefix(_ERROR) for cell in row]
             rows += [(blank, [""]) for blank in range(previous + 1, number)]
             rows.append((number, row + [""] * (width - len(row))))
             previous, characters = number, characters + len(joined)
@@ -389,7 +390,7 @@ class WorkbookTable(GridTable):
 
     def _check_errors(self, number: int, cells: list[str], allowed: set[int]) -> None:
         for place, cell in enumerate(cells):
-            if cell.startswith(ERROR) and place not in allowed:
+            if cell.startswith(_ERROR) and place not in allowed:
                 raise refusal(
                     self.path,
                     f"has an error or an impossible date in cell {get_column_letter(place + 1)}"
