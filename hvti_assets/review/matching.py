@@ -26,7 +26,6 @@ from hvti_assets.review.sides import (
 )
 from hvti_assets.review.streaming import (
     Buckets,
-    Flags,
     Rows,
     Values,
     count_windows,
@@ -35,7 +34,7 @@ from hvti_assets.review.streaming import (
     to_numpy,
     window_size,
 )
-from hvti_assets.sources.table import from_numpy
+from hvti_assets.sources.table import Mask, from_numpy
 
 _ROW = "row"
 
@@ -93,7 +92,7 @@ class Matching:
         self._links.scatter(links, old_rows // self.size)
         self._matched_in += np.bincount(new_rows // self.size, minlength=len(self._matched_in))
 
-    def unmatched(self, age: Age) -> Flags:
+    def unmatched(self, age: Age) -> Mask:
         flags = np.ones(self.sides.side(age).table.n_rows, bool)
         for window in self._links.sizes:
             flags[to_numpy(self._links.read(window)[age], np.int64)] = False

@@ -17,7 +17,6 @@ from hvti_assets.names import ColumnNames
 from hvti_assets.review.streaming import (
     THREADS,
     Buckets,
-    Flags,
     Rows,
     Values,
     column_groups,
@@ -35,7 +34,7 @@ from hvti_assets.review.streaming import (
     working_type,
 )
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, from_numpy, type_name
+from hvti_assets.sources.table import Column, Mask, from_numpy, type_name
 
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""
@@ -116,11 +115,11 @@ def differences(pair: Pair, old: Values, new: Values) -> Differences:
     return Differences(np.flatnonzero(changed), rounded[~changed[rounded]])
 
 
-def unequal(old: Values, new: Values) -> Flags:
+def unequal(old: Values, new: Values) -> Mask:
     return is_true(pc.not_equal(old, new)) | (is_null(old) ^ is_null(new))
 
 
-def lost_in_cast(stored: Values, cast: Values) -> Flags:
+def lost_in_cast(stored: Values, cast: Values) -> Mask:
     """Return where a value has no equal in the common type, such as a long whole number."""
     may_lose = pa.types.is_integer(stored.type) or pa.types.is_temporal(stored.type)
     if stored.type == cast.type or not may_lose or cast.null_count == len(cast):
@@ -135,13 +134,13 @@ def as_floats(values: Values) -> NDArray[np.float64]:
     return np.where(is_null(array), np.nan, numbers) if array.null_count else numbers
 
 
-def _within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Flags:
+def _within_rounding(old: NDArray[np.float64], new: NDArray[np.float64]) -> Mask:
     """Two whole numbers that are stored exactly, such as long identifiers, never are."""
     with np.errstate(invalid="ignore", over="ignore"):
         size = np.maximum(np.abs(old), np.abs(new))
         close = np.isfinite(size) & (np.abs(old - new) <= ROUNDING * size)
         exact = (old == np.trunc(old)) & (new == np.trunc(new)) & (size <= 2**53)
-    found: Flags = close & ~exact
+    found: Mask = close & ~exact
     return found
 
 

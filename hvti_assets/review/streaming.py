@@ -18,9 +18,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from hvti_assets.errors import file_errors
 from hvti_assets.sources.parquet.reader import read_batches
-from hvti_assets.sources.table import from_numpy
+from hvti_assets.sources.table import Bytes, Mask, from_numpy
 
-Flags = NDArray[np.bool_]
 Rows = NDArray[np.int64]
 Values: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -70,7 +69,7 @@ def contiguous(values: Values) -> pa.Array:
     return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
 
 
-def is_true(values: Values) -> Flags:
+def is_true(values: Values) -> Mask:
     """Return where logical values are true, and not false or null."""
     array = contiguous(values)
     if not len(array):
@@ -82,7 +81,7 @@ def is_true(values: Values) -> Flags:
     return bits[array.offset :].view(bool)
 
 
-def is_null(values: Values) -> Flags:
+def is_null(values: Values) -> Mask:
     return is_true(values.is_null()) if values.null_count else np.zeros(len(values), bool)
 
 
@@ -90,23 +89,23 @@ def _is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def is_missing(values: Values) -> Flags:
+def is_missing(values: Values) -> Mask:
     """Return where there is a null, a NaN or, as SAS counts it, blank text."""
     if _is_text(values.type):
         return _is_blank(contiguous(values))
     return is_true(values.is_null(nan_is_null=True))
 
 
-def _is_blank(text: pa.Array) -> Flags:
+def _is_blank(text: pa.Array) -> Mask:
     data, starts, lengths = byte_spans(text)
-    blank: Flags = is_null(text) | (lengths == 0)
+    blank: Mask = is_null(text) | (lengths == 0)
     if len(data):  # Only text that starts with a space needs a closer look.
         rows = np.flatnonzero(~blank & (data.take(starts, mode="clip") <= ord(" ")))
         blank[rows] = is_true(pc.ascii_is_space(text.take(from_numpy(rows))))
     return blank
 
 
-def byte_spans(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[Any], NDArray[Any]]:
+def byte_spans(array: pa.Array) -> tuple[Bytes, NDArray[Any], NDArray[Any]]:
     """Return the bytes of text or binary values, and where each starts, and its length."""
     if not len(array):
         return np.empty(0, np.uint8), np.empty(0, int), np.empty(0, int)

@@ -19,6 +19,7 @@ from hvti_assets.sources.table import (
     ColumnType,
     ReadOptions,
     declared_types,
+    from_numpy,
     refusal,
 )
 
@@ -82,7 +83,7 @@ class Clock(NamedTuple):
         if rounded and not self.rounds:
             return None
         values = self._in_units_of(target, micros)
-        return None if values is None else (_with_nulls(values, missing, target), rounded)
+        return None if values is None else (from_numpy(values, target, missing), rounded)
 
     def _in_units_of(self, target: pa.DataType, micros: NDArray[np.int64]) -> NDArray[Any] | None:
         if pa.types.is_duration(target):
@@ -127,13 +128,6 @@ def _microseconds(counts: NDArray[np.float64], unit: int) -> tuple[NDArray[np.in
     if is_beside.any():
         part = np.where(is_beside & leads_back(round_part), round_part, part)
     return whole_micros + part, int(np.count_nonzero(~leads_back(part)))
-
-
-def _with_nulls(values: NDArray[Any], missing: NDArray[np.bool_], target: pa.DataType) -> pa.Array:
-    """Wrap values that are already in the units of `target`, without a copy."""
-    validity = pa.py_buffer(np.packbits(~missing, bitorder="little")) if missing.any() else None
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(target, len(values), [validity, data])
 
 
 # Columns
@@ -196,7 +190,7 @@ class NumericColumn:
                 raise self._misfit(self._clock, values, first_row)
             self.type = self._types[self._types.index(self.type) + 1]
         self.rounded = 0
-        return _with_nulls(values, np.isnan(values), self.type)
+        return from_numpy(values, self.type, np.isnan(values))
 
     def _misfit(self, clock: Clock, values: NDArray[np.float64], first_row: int) -> HvtiError:
         def fails_by(row: int) -> bool:

@@ -26,6 +26,8 @@ DateOrder = Literal["dmy", "mdy"]
 RowLayout = Literal["padded", "unpadded"]
 
 Value = float | str
+Bytes = NDArray[np.uint8]
+Mask = NDArray[np.bool_]
 
 DEFAULT_FUZZ = 1e-12
 """How far a number may lie from a code or a range and still match it, in SAS."""
@@ -63,9 +65,17 @@ _TYPE_NAMES = (
 # That takes longer than the whole conversion or review of a small table.
 
 
-def from_numpy(values: NDArray[Any]) -> pa.Array:
+def from_numpy(
+    values: NDArray[Any], kind: pa.DataType | None = None, missing: Mask | None = None
+) -> pa.Array:
+    """Wrap values without a copy. If `kind` is given, they are already in its units."""
+    if kind is None:
+        kind = pa.from_numpy_dtype(values.dtype)
+    validity = None
+    if missing is not None and missing.any():
+        validity = pa.py_buffer(np.packbits(~missing, bitorder="little"))
     data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+    return pa.Array.from_buffers(kind, len(values), [validity, data])
 
 
 def binary_array(values: Sequence[bytes]) -> pa.BinaryArray:

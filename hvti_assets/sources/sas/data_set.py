@@ -10,7 +10,6 @@ import numpy as np
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.cells import (
     BLOCK_BYTES,
-    Bytes,
     Counts,
     FastPathError,
     Raw,
@@ -37,7 +36,7 @@ from hvti_assets.sources.sas.pages import (
     scanned_runs,
 )
 from hvti_assets.sources.sas.readstat import Piece, open_view, patched
-from hvti_assets.sources.table import ReadOptions, no_columns
+from hvti_assets.sources.table import Bytes, ReadOptions, no_columns
 
 _LATIN_1 = b"\x1d"
 _KNOWN_RELEASE = b"9.0401M1"  # pyreadstat refuses some releases, and guesses the padding in others.

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.files.fingerprint import OnHashed, open_hashing
-from hvti_assets.sources.sas.cells import BLOCK_BYTES, Bytes, Cell, Counts
+from hvti_assets.sources.sas.cells import BLOCK_BYTES, Cell, Counts
 from hvti_assets.sources.sas.header import COPY_AGAIN, Header, damaged, unreadable
-from hvti_assets.sources.table import refusal
+from hvti_assets.sources.table import Bytes, Mask, refusal
 
 DATA, MIXED = 0x0100, 0x0200
 SKIPPED = 1
@@ -42,8 +42,8 @@ class Pointers(NamedTuple):
     start: Counts
     """Where its target lies in the run's bytes."""
     length: Counts
-    is_compressed: NDArray[np.bool_]
-    is_used: NDArray[np.bool_]
+    is_compressed: Mask
+    is_used: Mask
     """Whether it leads to metadata or a row, even a deleted or moved one, on its own page."""
     rows: Counts
     """The places in these arrays of the rows that are not deleted."""
@@ -84,7 +84,7 @@ class PageRun:
     def _damaged(self, page: Any) -> HvtiError:
         return damaged(self.path, f"page {self.first + page + 1:,} is not laid out as it should be")
 
-    def require(self, page_is_sound: NDArray[np.bool_]) -> None:
+    def require(self, page_is_sound: Mask) -> None:
         if not page_is_sound.all():
             raise self._damaged(np.argmin(page_is_sound))
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.sas.cells import Bytes, Cell, Counts, FastPathError, Numbers, column_chunks
+from hvti_assets.sources.sas.cells import Cell, Counts, FastPathError, Numbers, column_chunks
 from hvti_assets.sources.sas.header import Header, damaged, unreadable
 from hvti_assets.sources.sas.page_run import (
     ATTRIBUTES,
@@ -27,7 +26,7 @@ from hvti_assets.sources.sas.page_run import (
     require_no_zero_row,
     run_starts,
 )
-from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, RowLayout, refusal
+from hvti_assets.sources.table import MAX_COLUMNS, Bytes, Mask, ReadOptions, RowLayout, refusal
 
 _PADDING = 4
 
@@ -372,5 +371,5 @@ class _Scan:
         return _PADDING if layout == "padded" else 0
 
 
-def deleted_rows(bitmap: bytes, rows: int) -> NDArray[np.bool_]:
+def deleted_rows(bitmap: bytes, rows: int) -> Mask:
     return np.unpackbits(np.frombuffer(bitmap, np.uint8), count=rows).astype(bool)

@@ -12,7 +12,6 @@ from hvti_assets.files.fingerprint import open_hashing
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.cells import (
     BLOCK_BYTES,
-    Bytes,
     Cell,
     FastPathError,
     Raw,
@@ -22,7 +21,7 @@ from hvti_assets.sources.sas.cells import (
 from hvti_assets.sources.sas.header import COPY_AGAIN, damaged
 from hvti_assets.sources.sas.page_run import check_zero_tail, read_into, require_end, without_holes
 from hvti_assets.sources.sas.readstat import Piece, open_view
-from hvti_assets.sources.table import ReadOptions, no_columns, refusal
+from hvti_assets.sources.table import Bytes, ReadOptions, no_columns, refusal
 
 _RECORD = 80
 _SAMPLE_BYTES = 1 << 20

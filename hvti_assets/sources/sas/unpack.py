@@ -10,9 +10,9 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-from hvti_assets.sources.sas.cells import Bytes, Counts
+from hvti_assets.sources.sas.cells import Counts
+from hvti_assets.sources.table import Bytes, Mask
 
 _Loop = TypeVar("_Loop", bound=Callable[..., Any])
 
@@ -139,7 +139,7 @@ def _rdc(data: Bytes, at: int, end: int, out: Bytes, to: int, full: int) -> bool
 @_compiled
 def unpack_rows(
     data: Bytes,
-    pointers: tuple[Counts, Counts, NDArray[np.bool_]],
+    pointers: tuple[Counts, Counts, Mask],
     rows: Counts,
     is_rdc: bool,
     out: Bytes,

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.sources.table import Mask
 from hvti_assets.sources.tabular.fits import (
     BLANKS,
     Fits,
-    Mask,
     byte_set,
     find_fits,
     mask,

@@ -18,9 +18,9 @@ from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.files.fingerprint import open_hashing
-from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, refusal
+from hvti_assets.sources.table import MAX_COLUMNS, Bytes, Mask, ReadOptions, refusal
 from hvti_assets.sources.tabular.cells import Batch, Row, is_broken
-from hvti_assets.sources.tabular.fits import Bytes, Mask, from_bytes
+from hvti_assets.sources.tabular.fits import from_bytes
 from hvti_assets.sources.tabular.grid import GridTable
 from hvti_assets.sources.tabular.header import sample
 from hvti_assets.sources.tabular.survey import broken_quote

@@ -12,10 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.table import DAY_US, SECOND_US, DateOrder
-
-Mask = NDArray[np.bool_]
-Bytes = NDArray[np.uint8]
+from hvti_assets.sources.table import DAY_US, SECOND_US, Bytes, DateOrder, Mask
 
 _ALL_NINES = bytes.maketrans(b"012345678", b"999999999")
 
