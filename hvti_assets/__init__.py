@@ -3,12 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from hvti_assets.errors import HeldError, HvtiError, HvtiWarning, IntegrityError, StaleError
+from hvti_assets.errors import HvtiError, HvtiWarning, IntegrityError, StaleError
 from hvti_assets.results import (
     AttritionRecord,
-    BuildRecord,
     ChangeRecord,
-    DeliveryRecord,
     EventRecord,
     ExportedTable,
     ExportRecord,
@@ -23,7 +21,6 @@ from hvti_assets.results import (
     UseRecord,
     VersionRecord,
     WithdrawalRecord,
-    WriteRecord,
 )
 
 __all__ = [
@@ -65,17 +62,22 @@ __all__ = [
 if TYPE_CHECKING:
     from hvti_assets.loading.provenance import Provenance
     from hvti_assets.master import Master, open_master, snapshot_master
+    from hvti_assets.registering.outcome import BuildRecord, DeliveryRecord, HeldError, WriteRecord
     from hvti_assets.review.report import Review
     from hvti_assets.sets.attrition import Attrition
     from hvti_assets.study import Study, open_study, restore_study
 else:
-    # Imported on first use, so that Dagster loads definitions without Arrow or pandas.
+    # Imported on first use, so that a command can set up its process before Arrow loads.
     _HOMES = {
         "Attrition": "sets.attrition",
+        "BuildRecord": "registering.outcome",
+        "DeliveryRecord": "registering.outcome",
+        "HeldError": "registering.outcome",
         "Master": "master",
         "Provenance": "loading.provenance",
         "Review": "review.report",
         "Study": "study",
+        "WriteRecord": "registering.outcome",
         "open_master": "master",
         "open_study": "study",
         "restore_study": "study",

@@ -6,10 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from hvti_assets.review.report import Review
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -29,18 +25,8 @@ class StaleError(HvtiError):
     """A final read met data that is out of date or withdrawn."""
 
 
-class HeldError(HvtiError):
-    """A table is alarming, and was not registered. `accept=error.review.id` registers it."""
-
-    def __init__(self, message: str, reviews: "Sequence[Review]") -> None:
-        super().__init__(message)
-        self.review = reviews[0]
-        """What changed, and the `id` that accepts it."""
-        self.reviews = list(reviews)
-        """The review of each table that was held, where there were several."""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return type(self), (str(self), self.reviews)
+class DeclarationError(HvtiError):
+    """A set or a query does not fit its data. It is refused until one of them changes."""
 
 
 class HvtiWarning(UserWarning):
@@ -84,3 +70,8 @@ def file_errors(action: str) -> Iterator[None]:
             f"Could not {action}: {error.strerror or error}{where}. Check that the path exists, "
             "that you have permission and that the disk has room, then try again."
         ) from None
+
+
+def is_lack_of_permission(error: HvtiError) -> bool:
+    """Say whether an error from `file_errors` is of a file that this account may not use."""
+    return isinstance(error.__context__, PermissionError)

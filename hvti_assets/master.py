@@ -14,19 +14,17 @@ from hvti_assets.health.status import master_status
 from hvti_assets.health.verify import verify_master, warn_of_failures
 from hvti_assets.loading.choice import Choice, choose_snapshot
 from hvti_assets.loading.provenance import Provenance, describe_load
-from hvti_assets.loading.reading import Loaded, Wanted, read_table
+from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_table
 from hvti_assets.masters.config import read_master
-from hvti_assets.masters.snapshots import MasterFolder
+from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress, bar
 from hvti_assets.registering.arrivals import Request, review_ids
-from hvti_assets.registering.outcome import raise_if_stopped
-from hvti_assets.registering.reviewing import review_master
+from hvti_assets.registering.outcome import BuildRecord, Outcome, build_records, raise_if_stopped
+from hvti_assets.registering.reviewing import review_table
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.stored import locate
-from hvti_assets.registry.table import Named, Selector
+from hvti_assets.registry.table import Selector
 from hvti_assets.results import (
-    BuildRecord,
     Finding,
     LoadRecord,
     Records,
@@ -152,7 +150,7 @@ class Master:
         """
         choice, _ = self._load(Selector(version, as_of), Wanted([]))
         assert choice.version is not None
-        return locate(self.folder().layout, choice.version)
+        return choice.table.locate(choice.version)
 
     def dictionary(
         self, *, version: str | None = None, as_of: str | date | None = None
@@ -166,10 +164,8 @@ class Master:
         """
         from hvti_assets.loading.frames import dictionary_frame
 
-        folder = self.folder()
-        snapshot = choose_snapshot(folder, Selector(version, as_of), self.name).version
-        assert snapshot is not None
-        with folder.open(snapshot, "recent", with_codes=False) as opened:
+        choice = choose_snapshot(self.table(), Selector(version, as_of))
+        with open_choice(choice, with_codes=False) as opened:
             return dictionary_frame(opened.columns)
 
     def snapshot(
@@ -205,10 +201,8 @@ class Master:
         request = Request(None, Audit(message), progress, review_ids(accept), reconvert=reconvert)
         builds = self.each_snapshot(which, request, chunk_rows, expect)
         if builds:
-            raise_if_stopped(
-                builds, f"{self.name}: {builds[0].status}: {' '.join(builds[0].notes)}"
-            )
-        return builds
+            raise_if_stopped(builds, f"{self.name}: {builds[0].result}: {builds[0].reason}")
+        return build_records(builds)
 
     def review(self) -> Review:
         """Say what the current build changes, against its snapshot. Nothing is written.
@@ -220,7 +214,7 @@ class Master:
             >>> master.review().changed
             False
         """
-        return review_master(self.folder(), bar)
+        return review_table(self.table(), bar)
 
     def status(self) -> Records[StatusRecord]:
         """Return one record, which says whether the current build has its snapshot.
@@ -229,7 +223,7 @@ class Master:
             >>> master.status()[0].state
             'current'
         """
-        return master_status(self.folder(), bar)
+        return master_status(self.table(), bar)
 
     def history(self) -> Records[VersionRecord]:
         """Return the current snapshot, those that it replaced, and those of historical builds.
@@ -238,7 +232,7 @@ class Master:
             >>> master.history()[0].parquet
             'built.parquet'
         """
-        return version_history(Named(self.name, self.folder().versions(), "master"))
+        return version_history(self.table())
 
     def verify(self, *, deep: bool = False) -> Records[Finding]:
         """Return a finding, OK or FAIL, for each file of each snapshot. A FAIL also warns.
@@ -250,7 +244,7 @@ class Master:
             >>> {finding.status for finding in master.verify()}
             {'OK'}
         """
-        return warn_of_failures(verify_master(self.folder(), deep, bar))
+        return warn_of_failures(verify_master(self.table(), deep, bar))
 
     def provenance(self) -> Provenance:
         """Return the record of everything loaded through this object.
@@ -268,19 +262,18 @@ class Master:
         request: Request,
         chunk_rows: int | None = None,
         expect: Mapping[str, Any] | None = None,
-    ) -> Records[BuildRecord]:
-        return snapshot_builds(self.folder(), which, request, chunk_rows, expect)
+    ) -> list[Outcome]:
+        return snapshot_builds(self.table(), which, request, chunk_rows, expect)
 
-    def folder(self) -> MasterFolder:
-        return MasterFolder(read_master(self._yml), self._out)
+    def table(self) -> MasterTable:
+        return MasterTable(read_master(self._yml), self._out)
 
     def _load(self, selector: Selector, wanted: Wanted) -> tuple[Choice, Loaded]:
-        folder = self.folder()
+        table = self.table()
         with file_errors(f"read {self.name}"):
-            choice = choose_snapshot(folder, selector, self.name)
-            assert choice.version is not None
-            with folder.open(choice.version, "recent", wanted.with_codes) as opened:
-                keys = {column.lower() for key in folder.config.keys.values() for column in key}
+            choice = choose_snapshot(table, selector)
+            with open_choice(choice, wanted.with_codes) as opened:
+                keys = {column.lower() for key in table.config.keys.values() for column in key}
                 loaded = read_table(opened, choice, wanted, keys)
         for notice in choice.notices:
             warn(notice)

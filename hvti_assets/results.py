@@ -10,9 +10,6 @@ from hvti_assets.tables import Grid, Part, Shown
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hvti_assets.errors import HvtiError
-    from hvti_assets.review.report import Review
-
 AlarmName = Literal[
     "column_dropped",
     "column_retyped",
@@ -139,51 +136,17 @@ Result = Literal[
     "registered", "migrated", "cut", "unchanged", "held", "waiting", "skipped", "missing", "error"
 ]
 
-
-class GateRecord(Record):
-    """The fields of a record whose table may have been reviewed."""
-
-    review: dict[str, Any] | None
-    review_id: str | None
-    """What accepts the table, if it was held or left waiting."""
-    alarms: list[AlarmName] | None
-
-    report: Review | None = None
-    """The review itself. It is not a key, so it stays out of JSON."""
-
-    def add_review(self, review: Review) -> None:
-        self.report = review
-        self["review"] = Record(review.to_dict() | review.counts())
-        self["review_id"], self["alarms"] = review.id, review.alarm_names
-
-
-def awaiting_a_person(records: Iterable[GateRecord]) -> list[Review]:
-    """Return the reviews that a person must accept, without those that only wait with them."""
-    stopped = [r for r in records if r.get("result", r.get("status")) in ("held", "waiting")]
-    reviews = [record.report for record in stopped if record.report]
-    return [review for review in reviews if review.alarming] or reviews
-
-
-class WriteRecord(VersionRecord, GateRecord):
-    """What `register` or `cut` did, with the fields of the version that is current afterwards."""
-
-    name: str
-    result: Result
-    version: str | None
-    """The name of the version that is current afterwards."""
-    replaced: str | None
-    """The version that was current before."""
-    notes: list[str]
-    error: str | None
-    summary: str
-    """All of this in one line."""
-
-    exception: HvtiError | None = None
-    """What `error` words. It is not a key."""
-
-
 State = Literal[
-    "new", "current", "waiting", "held", "missing", "stale", "damaged", "unreadable", "unsupported"
+    "new",
+    "current",
+    "waiting",
+    "held",
+    "missing",
+    "stale",
+    "failing",
+    "damaged",
+    "unreadable",
+    "unsupported",
 ]
 """`damaged` and `unsupported` are given only for a folder of studies."""
 
@@ -225,38 +188,6 @@ class Finding(Record):
         """The manifest entry whose registered file this is."""
         self.routine = routine
         """Whether the message says no more than the status."""
-
-
-class DeliveryRecord(GateRecord):
-    """A file in the inbox, and what `sync` did with it."""
-
-    name: str
-    file: str
-    status: Literal["new", "changed", "unchanged", "unsupported", "missing"]
-    result: Literal["success", "held", "error", "skipped"] | None
-    """None in a dry run."""
-    error: str | None
-    notes: list[str]
-
-
-class BuildRecord(GateRecord):
-    """What `snapshot` did with one build of a master."""
-
-    file: str
-    """The build's path in the builds folder."""
-    status: Literal["written", "skipped", "held", "waiting", "failed"]
-    n_rows: int | None
-    n_cols: int | None
-    sha256: str | None
-    source_sha256: str | None
-    parent_release: str | None
-    parent_source: str | None
-    """The evidence for that release: log, program, declared, unknown or none."""
-    key_verdict: str | None
-    """Of the primary key: unique, not unique or absent."""
-    parquet: str | None
-    error: str | None
-    notes: list[str]
 
 
 class TagRecord(Record):
@@ -362,9 +293,6 @@ class AttritionRecord(Record):
     n_after: int
     n_na_kept: int | None
     """Rows for which the rule's result was missing, and which it therefore kept."""
-
-
-# What an export, a push and a restore report.
 
 
 class ExportedTable(Record):

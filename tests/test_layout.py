@@ -3,6 +3,8 @@
 import ast
 import subprocess
 import sys
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -14,7 +16,6 @@ LAYERS = [
     "cli",
     "orchestration examples",
     "study master",
-    "study_view",
     "export mirror",
     "health",
     "loading",
@@ -32,12 +33,12 @@ DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.spl
 
 
 def imports(node):
-    """Yield what a module imports when it runs, wherever in it that is."""
+    """Yield what a module imports, wherever in it that is and even for its types alone."""
     if isinstance(node, ast.Import):
         yield from (alias.name for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         yield from (f"{node.module}.{alias.name}" for alias in node.names)
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+    else:
         for child in ast.iter_child_nodes(node):
             yield from imports(child)
 
@@ -56,6 +57,16 @@ def test_imports_point_down():
         if parts[0] == "hvti_assets" and parts[1] != home and DEPTH[parts[1]] <= DEPTH[home]
     ]
     assert upward == []
+
+
+def test_no_modules_import_each_other():
+    files = {path.relative_to(ROOT).as_posix() for path in PACKAGE.rglob("*.py")}
+    graph = defaultdict(set)
+    for file, _, parts in every_import():
+        # The last part is a name within a module, or else a module within a package.
+        candidates = ["/".join(parts) + ".py", "/".join(parts[:-1]) + ".py"]
+        graph[file].update([name for name in candidates if name in files][:1])
+    assert len(list(TopologicalSorter(graph).static_order())) > 100
 
 
 def test_the_core_never_imports_dagster():

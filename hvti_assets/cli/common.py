@@ -107,24 +107,18 @@ def study_command(command: Command) -> Command:
     return study_option(json_option(reporting(run)))
 
 
-# Let a command that takes a study take a master's folder too.
-
-
 def study_or_master_command(command: Command) -> Command:
     """Add --study and --json, and pass the opened `Study` or `Master` as `study`."""
 
     @wraps(command)
     def run(study: Path | None, **arguments: Any) -> None:
         from hvti_assets.master import open_master
-        from hvti_assets.registry.config import CONFIG_NAME
-        from hvti_assets.registry.layout import MASTER_NAME
+        from hvti_assets.registry.layout import find_place
         from hvti_assets.study import open_study
 
-        place = (study or Path()).expanduser()
-        is_master = place.name == MASTER_NAME or (
-            (place / MASTER_NAME).is_file() and not (place / CONFIG_NAME).is_file()
-        )
-        command(study=open_master(place) if is_master else open_study(study), **arguments)
+        place = find_place(study)
+        is_master = place.has_master and not place.has_study
+        command(study=open_master(place.root) if is_master else open_study(study), **arguments)
 
     study_option = click.option(
         "--study",

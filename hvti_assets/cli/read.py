@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,15 +20,14 @@ from hvti_assets.cli.common import (
 )
 from hvti_assets.errors import HvtiError, HvtiWarning
 from hvti_assets.progress import bar
-from hvti_assets.results import Finding, Records
+from hvti_assets.results import Finding
 
 if TYPE_CHECKING:
     from hvti_assets.master import Master
+    from hvti_assets.registry.layout import Place
     from hvti_assets.review.report import Review
     from hvti_assets.study import Study
 
-
-# The commands that say what state a study, a master or a folder of them is in.
 
 _place_option = click.option(
     "--study",
@@ -35,6 +36,45 @@ _place_option = click.option(
     metavar="DIR",
     help="A study, a master, or a folder of them. Default: this folder, or the study above it.",
 )
+
+
+def _several_at(path: Path | None) -> list[Place]:
+    """Return the studies and masters at a path, or none if it is simply in one study."""
+    from hvti_assets.registry.layout import find_place, places_in
+
+    place = find_place(path)
+    if place.has_master:
+        return [place]
+    return [] if place.has_study or not os.path.lexists(place.root) else places_in(place.root)
+
+
+def _verify(place: Place, deep: bool, mirror: bool) -> list[Finding]:
+    """Verify one of several. If it cannot be read that is a FAIL, which stops no other."""
+    from hvti_assets.master import open_master
+    from hvti_assets.study import open_study
+
+    findings: list[Finding] = []
+
+    @contextmanager
+    def error_as_finding() -> Iterator[None]:
+        try:
+            yield
+        except HvtiError as error:
+            findings.append(Finding(place.root.name, "FAIL", str(error)))
+
+    if place.fault:
+        findings.append(Finding(place.root.name, "FAIL", place.fault))
+    if place.has_study:
+        with error_as_finding():
+            study = open_study(place.root)
+            has_mirror = mirror and bool(study.folder().config.pipeline.mirror)
+            findings += study.verify(deep=deep, mirror=has_mirror)
+    if place.has_master:
+        with error_as_finding():
+            findings += open_master(place.root).verify(deep=deep)
+    for finding in findings:
+        finding["study"] = place.root.name
+    return findings
 
 
 @click.command()
@@ -46,11 +86,11 @@ def status(out: Output, place: Path | None) -> None:
 
     For a folder of studies, also list what needs attention. Exit 1 if one cannot be read.
     """
-    from hvti_assets.health.status import folders_at, status_of
+    from hvti_assets.health.status import status_of
     from hvti_assets.study import open_study
 
-    if folders := folders_at(place):
-        rows = status_of(folders, bar)
+    if places := _several_at(place):
+        rows = status_of(places, bar)
         out.say(rows)
     else:
         study = open_study(place)
@@ -69,20 +109,14 @@ def status(out: Output, place: Path | None) -> None:
 @reporting
 def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
     """Check every registered file against its checksum. Exit 1 on any FAIL."""
-    from hvti_assets.health.status import folders_at, verification_of
+    from hvti_assets.health.verify import tallied
     from hvti_assets.study import open_study
 
-    def verify_study(root: Path | None) -> Records[Finding]:
-        study = open_study(root)
-        # Among several studies, those that have no mirror are no mistake.
-        with_mirror = mirror and (not folders or bool(study.folder().config.pipeline.mirror))
-        with warnings.catch_warnings(action="ignore", category=HvtiWarning):
-            return study.verify(deep=deep, mirror=with_mirror)
-
-    if folders := folders_at(place):
-        findings = verification_of(folders, verify_study, deep, bar)
-    else:
-        findings = verify_study(place)
+    with warnings.catch_warnings(action="ignore", category=HvtiWarning):
+        if places := _several_at(place):
+            findings = tallied([found for one in places for found in _verify(one, deep, mirror)])
+        else:
+            findings = open_study(place).verify(deep=deep, mirror=mirror)
     for finding in findings:
         where = f"{finding.study}: " if finding.study else ""
         out.say(f"{finding.status:<8}{where}{finding.file}")
@@ -92,7 +126,7 @@ def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
     out.finish(findings, any(finding.status == "FAIL" for finding in findings))
 
 
-# The commands that look into a study's past.
+# A study's past
 
 
 @click.command()
@@ -122,7 +156,7 @@ def uses(out: Output, study: Study, name: str, version: str | None) -> None:
     out.finish(rows)
 
 
-# The commands that say what changed.
+# What changed
 
 _out_option = click.option(
     "--out",
@@ -157,7 +191,7 @@ def review(out: Output, study: Study | Master, name: str | None, file: Path | No
         return _show(out, study.review, file)
     if name:
         return _show(out, lambda: study.review(name), file)
-    names = _waiting(study)
+    names = study.reviewable()
     if file and len(names) != 1:
         raise click.UsageError("--out is for one dataset. Give its NAME.")
     if file:
@@ -176,18 +210,6 @@ def review(out: Output, study: Study | Master, name: str | None, file: Path | No
     details = [str(report) for report in reports if report.changed]
     out.say("\n\n".join([overview, *details]) if names else "No newer file is waiting.")
     return out.finish(documents, len(reports) < len(names))
-
-
-def _waiting(study: Study) -> list[str]:
-    datasets = study.folder().datasets
-    return [
-        row.name
-        for row in study.status()
-        if row.kind == "dataset" and not datasets[row.name].skipped
-        if row.state in ("new", "waiting", "held")
-        or (row.state == "stale" and datasets[row.name].query)
-        if row.state != "new" or not datasets[row.name].is_derived
-    ]
 
 
 @click.command()

@@ -17,7 +17,6 @@ from hvti_assets.cli.common import Output, reporting
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.disk import make_folder
 from hvti_assets.files.staging import FileLock
-from hvti_assets.registry.study_folder import read_study
 
 # Run the Dagster UI and daemon for a folder of studies, from wherever the package is installed.
 
@@ -106,6 +105,7 @@ _FOLDER = click.Path(path_type=Path)
 def init(out: Output, folder: Path, git_files: bool) -> None:
     """Make a folder of SAS files a study, by writing _study.yml."""
     from hvti_assets.registering.init import init_study, update_git_files
+    from hvti_assets.registry.study_folder import read_study
 
     root = folder.expanduser().resolve()
     if git_files:

@@ -9,33 +9,22 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 
 from hvti_assets.cli.common import Output, json_option, message_option, reporting, study_command
 from hvti_assets.errors import HvtiError, HvtiWarning, count, listing
 from hvti_assets.progress import bar
-from hvti_assets.results import (
-    BuildRecord,
-    DeliveryRecord,
-    GateRecord,
-    Records,
-    WriteRecord,
-    awaiting_a_person,
-)
-from hvti_assets.review.report import describe_counts
+from hvti_assets.results import Records
 from hvti_assets.tables import Grid, as_text
 
 if TYPE_CHECKING:
     from hvti_assets.registering.arrivals import Request
+    from hvti_assets.registering.outcome import Outcome
     from hvti_assets.review.report import Review
     from hvti_assets.study import Study
 
-
-# The commands that write versions, cuts and snapshots.
-
-Gated = TypeVar("Gated", WriteRecord, DeliveryRecord, BuildRecord)
 
 _extract_date = click.option(
     "--extract-date",
@@ -62,15 +51,17 @@ def _request(
 
 
 def _through_gate(
-    out: Output, run: Callable[[Request], list[Gated]], request: Request, command: str
-) -> list[Gated]:
+    out: Output, run: Callable[[Request], list[Outcome]], request: Request, command: str
+) -> list[Outcome]:
     """Run a command. At a terminal, show each held review, and run again if one is accepted."""
-    records, declined = run(request), set[str | None]()
+    from hvti_assets.registering.outcome import awaiting_a_person
+
+    outcomes, declined = run(request), set[str | None]()
     while out.is_at_a_terminal:
         accepted: list[str] = []
-        for review in (
-            review for review in awaiting_a_person(records) if review.id not in declined
-        ):
+        for review in awaiting_a_person(outcomes):
+            if review.id in declined:
+                continue
             out.say(f"\n{review}\n")
             if out.confirm(f"Accept {review.new}?"):
                 accepted.append(str(review.id))
@@ -80,9 +71,9 @@ def _through_gate(
             break
         declined.update(accepted)  # One that is held again is not asked about twice.
         request = replace(request, accept=[*accepted, *request.accept])
-        records = run(request)
-    _say_how_to_accept(out, awaiting_a_person(records), command, request)
-    return records
+        outcomes = run(request)
+    _say_how_to_accept(out, awaiting_a_person(outcomes), command, request)
+    return outcomes
 
 
 def _say_how_to_accept(out: Output, reviews: list[Review], command: str, request: Request) -> None:
@@ -93,23 +84,25 @@ def _say_how_to_accept(out: Output, reviews: list[Review], command: str, request
         out.say(f"`hvti review` shows what changed. To accept it: {command} {' '.join(options)}")
 
 
-def _counts(record: GateRecord) -> list[str]:
+def _counts(outcome: Outcome | None) -> list[str]:
     """Return the review's counts, unless a first version or a refusal leaves none worth saying."""
-    review = record.report
-    if review is None or review.old is None or not review.changed or record.get("error"):
+    from hvti_assets.review.report import describe_counts
+
+    review = outcome.review if outcome and not outcome.exception else None
+    if review is None or review.old is None or not review.changed:
         return []
     return [f"{count(review.rows_new, 'row')}: {describe_counts(review.counts())}."]
 
 
-def _tell(out: Output, record: WriteRecord) -> None:
-    for counts in _counts(record):
-        out.say(f"{record.name}: {counts}")
-    say = out.complain if record.result == "error" else out.say
-    say("\n  ".join([record.summary, *record.notes]))
+def _tell(out: Output, outcome: Outcome) -> None:
+    for counts in _counts(outcome):
+        out.say(f"{outcome.name}: {counts}")
+    say = out.complain if outcome.exception else out.say
+    say("\n  ".join([outcome.summary, *outcome.notes]))
 
 
-def _any_failed(records: Iterable[WriteRecord]) -> bool:
-    return any(record.result in ("error", "held", "waiting") for record in records)
+def _any_failed(outcomes: Iterable[Outcome]) -> bool:
+    return any(outcome.exception or outcome.is_stopped for outcome in outcomes)
 
 
 @click.command()
@@ -132,25 +125,27 @@ def register(
 
     An alarming table is held, and the exit status is 1, until its review is accepted.
     """
+    from hvti_assets.registering.outcome import write_records
+
     told: set[str] = set()
 
-    def run(request: Request) -> list[WriteRecord]:
-        records = []
-        for record in study.each_registration(names, request):
-            if record.name not in told or record.result != "unchanged":
-                _tell(out, record)
-            records.append(record)
-        told.update(record.name for record in records)
-        return records
+    def run(request: Request) -> list[Outcome]:
+        outcomes = []
+        for outcome in study.each_registration(names, request):
+            if outcome.name not in told or outcome.result != "unchanged":
+                _tell(out, outcome)
+            outcomes.append(outcome)
+        told.update(outcome.name for outcome in outcomes)
+        return outcomes
 
     folder = study.folder()
     for doubt in folder.doubts():
         out.complain(doubt)
     request = _request(extract_date, message, accept, reconvert)
-    records = _through_gate(out, run, request, shlex.join(["hvti", "register", *names]))
-    if not records:
+    outcomes = _through_gate(out, run, request, shlex.join(["hvti", "register", *names]))
+    if not outcomes:
         out.say(f"The study has no datasets. Put SAS files in {folder.layout.folder}.")
-    out.finish(records, _any_failed(records))
+    out.finish(write_records(outcomes), _any_failed(outcomes))
 
 
 @click.command()
@@ -159,17 +154,18 @@ def register(
 @study_command
 def cut(out: Output, study: Study, names: tuple[str, ...], message: str | None) -> None:
     """Cut analysis sets from their parents' current versions. With no SET, all of them."""
+    from hvti_assets.registering.outcome import write_records
     from hvti_assets.registry.audit import Audit
 
-    records = []
-    for record in study.each_cut(names, Audit(message)):
-        _tell(out, record)
-        if record.result == "cut":
-            out.say(f"\n{study.attrition(record.name, version=record.kept_as)}\n")
-        records.append(record)
-    if not records:
+    outcomes = []
+    for outcome in study.each_cut(names, Audit(message)):
+        _tell(out, outcome)
+        if outcome.result == "cut" and outcome.version:
+            out.say(f"\n{study.attrition(outcome.name, version=outcome.version.record.kept_as)}\n")
+        outcomes.append(outcome)
+    if not outcomes:
         out.say("The study has no analysis sets. Declare one under `analysis_sets` in _study.yml.")
-    out.finish(records, _any_failed(records))
+    out.finish(write_records(outcomes), _any_failed(outcomes))
 
 
 @click.command()
@@ -187,16 +183,19 @@ def sync(
     accept: tuple[str, ...],
 ) -> None:
     """Register the new and changed tables in the inbox, input_files/. It never asks."""
+    from hvti_assets.registering.outcome import awaiting_a_person, delivery_records
+
     for doubt in study.folder().doubts():
         out.complain(doubt)
     request = _request(extract_date, message, accept, False)
-    deliveries = study.deliveries(None if dry_run else request)
+    files = study.deliveries(None if dry_run else request)
+    deliveries = delivery_records(files, dry_run)
     # An inbox may keep hundreds of earlier deliveries, of which only the count is of interest.
     latest = {delivery.name: delivery for delivery in deliveries}
     listed = [d for d in deliveries if d.status != "unchanged" or d is latest[d.name]]
     out.say(f"{Records(listed, deliveries.headings)}\n" if deliveries else "The inbox is empty.")
-    for delivery in deliveries:
-        for note in (*_counts(delivery), *delivery.notes):
+    for file, delivery in zip(files, deliveries, strict=True):
+        for note in (*_counts(file.outcome), *delivery.notes):
             out.say(f"{delivery.file}: {note}")
         if delivery.error:
             out.complain(f"{delivery.name}: error: {delivery.error}")
@@ -207,8 +206,10 @@ def sync(
     totals = ", ".join(f"{tally[status]} {status}" for status in shown)
     idle = not (dry_run or tally["new"] or tally["changed"])
     out.say(f"{totals}. Nothing to do." if idle else f"{totals}.")
-    left = [d.report for d in deliveries if d.report and d.result == "skipped" and d.report.changed]
-    _say_how_to_accept(out, awaiting_a_person(deliveries) + left, "hvti sync", request)
+    outcomes = [file.outcome for file in files if file.outcome]
+    held = awaiting_a_person(outcome for outcome in outcomes if outcome.result == "held")
+    left = awaiting_a_person(outcome for outcome in outcomes if outcome.result == "waiting")
+    _say_how_to_accept(out, held + left, "hvti sync", request)
     out.finish(deliveries, any(delivery.result in ("error", "held") for delivery in deliveries))
 
 
@@ -242,27 +243,28 @@ def snapshot(
 ) -> None:
     """Snapshot a master's builds as parquet, with their lineage and key verdicts."""
     from hvti_assets.master import open_master
+    from hvti_assets.registering.outcome import build_records
 
     master = open_master(master_yml, folder)
 
-    def run(request: Request) -> list[BuildRecord]:
-        builds = master.each_snapshot(which, request, chunk_rows)
+    def run(request: Request) -> list[Outcome]:
+        outcomes = master.each_snapshot(which, request, chunk_rows)
+        builds = build_records(outcomes)
         out.say(builds)
-        for build in builds:
-            for note in (*_counts(build), *build.notes):
+        for outcome, build in zip(outcomes, builds, strict=True):
+            for note in (*_counts(outcome), *build.notes):
                 out.say(f"{build.file}: {note}")
             if build.error:
                 out.complain(f"{build.file}: failed: {build.error}")
-        return builds
+        return outcomes
 
     command = ["hvti", "snapshot", str(master_yml), *(["--out", str(folder)] if folder else [])]
-    builds = _through_gate(
-        out, run, _request(None, message, accept, reconvert), shlex.join(command)
-    )
-    out.finish(builds, any(build.status in ("failed", "held", "waiting") for build in builds))
+    request = _request(None, message, accept, reconvert)
+    outcomes = _through_gate(out, run, request, shlex.join(command))
+    out.finish(build_records(outcomes), _any_failed(outcomes))
 
 
-# The commands that lock a study, and that undo a mistake.
+# Locking a study, and undoing a mistake
 
 _reason = click.option(
     "--message", "-m", required=True, help="Why. It stays for good, so keep patient values out."
@@ -340,7 +342,7 @@ def purge(
     out.finish(record)
 
 
-# The command that sets who may read the files that exist.
+# Who may read the files
 
 
 @click.command()
@@ -356,17 +358,15 @@ def purge(
 def permissions(out: Output, folder: Path | None) -> None:
     """Make each data file as readable as its source, or give it `file_mode`."""
     from hvti_assets.health.permissions import apply_permissions
-    from hvti_assets.masters.config import read_master
-    from hvti_assets.masters.snapshots import MasterFolder
-    from hvti_assets.registry.layout import find_root
-    from hvti_assets.registry.study_folder import read_study
+    from hvti_assets.master import open_master
+    from hvti_assets.registry.layout import find_place
+    from hvti_assets.study import open_study
 
-    folder = (folder or Path()).expanduser()
-    if (folder / "master.yml").is_file():
-        config = read_master(folder)
-        findings = apply_permissions(MasterFolder(config, config.default_out))
-    else:
-        findings = apply_permissions(read_study(find_root(folder)))
+    place, findings = find_place(folder), []
+    if place.has_master:  # A study in the same folder may be made from its snapshots.
+        findings += apply_permissions(open_master(place.root).table())
+    if place.has_study or not place.has_master:
+        findings += apply_permissions(open_study(folder).folder())
     for finding in findings:
         out.say(f"{finding.file}: {finding.message}")
     changed = sum(finding.status == "OK" for finding in findings)
@@ -374,7 +374,7 @@ def permissions(out: Output, folder: Path | None) -> None:
     out.finish(findings, changed < len(findings))
 
 
-# The commands that hand a study's data over: to a collaborator, and to and from its mirror.
+# Handing data over: to a collaborator, and to and from the mirror
 
 _MOST_LISTED = 10
 

@@ -29,37 +29,32 @@ from hvti_assets.registry.config import canonical
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.stored import open_checked, read_sidecar, retry_if_manifest_changed
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Selector, cuts_of, withdrawal_notice
+from hvti_assets.registry.table import Selector, look_up, withdrawal_notice
 from hvti_assets.registry.transaction import transaction
 from hvti_assets.registry.version import Version
 from hvti_assets.results import ExportedTable, ExportRecord
 from hvti_assets.sets.attrition import Attrition
 
-# Which tables an export has: the current ones, a tag's, or those that a record read.
+# Which tables: the current ones, a tag's, or those that a record read
 
 
-class WantedTable(NamedTuple):
+class _WantedTable(NamedTuple):
     name: str
     selector: Selector
     stem: str
     """Of its file."""
 
 
-def wanted_tables(
+def _wanted_tables(
     study: StudyFolder, pin: Pin | None, names: Sequence[str]
-) -> tuple[list[WantedTable], list[str]]:
+) -> tuple[list[_WantedTable], list[str]]:
     """Return the tables to export, and notes on what is not as the user may expect."""
     notes = []
     if pin and not names:
         names = [load.dataset for load in pin.loads] if pin.path else pin.names
     elif not names:
-        known = [
-            *(name for name, d in study.datasets.items() if not d.is_retired),
-            *study.set_names,
-        ]
-        registered = {name for name, dataset in study.datasets.items() if dataset.entry}
-        names = [name for name in known if name in registered or cuts_of(study, name)]
-        if left_out := [name for name in known if name not in names]:
+        names = [name for name in study.table_names if look_up(study, name).entry]
+        if left_out := [name for name in study.table_names if name not in names]:
             notes.append(f"Left out, for want of a version: {listing(left_out)}.")
     if not names:
         cause = f"{pin.name} read no data" if pin else "the study has no version yet"
@@ -72,18 +67,18 @@ def wanted_tables(
             for load in read.values():
                 version = load.kept_as or load.version or load.sha256[:12]
                 stem = Path(version).stem if load.version else f"{name}_{version}"
-                wanted.append(WantedTable(name, Selector(version), stem))
+                wanted.append(_WantedTable(name, Selector(version), stem))
         else:
-            wanted.append(WantedTable(name, Selector(), name))
+            wanted.append(_WantedTable(name, Selector(), name))
         if loads and all(load.where for load in loads):
             notes.append(f"{name} has all its rows, although the record read only some.")
     return wanted, notes
 
 
-# Fill an empty folder with all of some files, or with none.
+# Filling an empty folder with all of the files, or with none
 
 
-class Draft:
+class _Draft:
     """The files of a folder that is yet to be published. Only their owner can read them."""
 
     def __init__(self, staged: Path, target: Path) -> None:
@@ -125,19 +120,19 @@ class Draft:
             raise
 
 
-def nearest_folder(target: Path) -> Path:
+def _nearest_folder(target: Path) -> Path:
     return next(folder for folder in (target, *target.parents) if folder.exists())
 
 
 @contextmanager
-def draft_of(target: Path) -> Iterator[Draft]:
-    home = nearest_folder(target)
+def _draft_of(target: Path) -> Iterator[_Draft]:
+    home = _nearest_folder(target)
     if not home.is_dir():
         raise HvtiError(f"{home} is a file, so nothing was exported. Give a new or empty folder.")
     with private_folder(home) as staging:
         _require_empty(target, staging)
         (staging / "export").mkdir()
-        yield Draft(staging / "export", target)
+        yield _Draft(staging / "export", target)
 
 
 def _require_empty(target: Path, own: Path | None = None) -> None:
@@ -147,7 +142,7 @@ def _require_empty(target: Path, own: Path | None = None) -> None:
         )
 
 
-# Choose the tables of an export as final reads, write them, and record it in the study.
+# The export
 
 _WRITERS: dict[str, Callable[[Table, Path], Written]] = {
     "xpt": write_transport,
@@ -173,12 +168,12 @@ def export(
         raise HvtiError(f"{target} is for the study's own data. Export to another folder.")
 
     def attempt(study: StudyFolder) -> tuple[list[Exported], list[str]]:
-        wanted, notes = wanted_tables(study, pin, names)
+        wanted, notes = _wanted_tables(study, pin, names)
         reader = Reader(lambda: study, pin)
-        with file_errors(f"export to {target}"), draft_of(target) as draft:
+        with file_errors(f"export to {target}"), _draft_of(target) as draft:
             # What a final read refuses is refused before any table is written.
             choices = [_final_choice(reader, one) for one in wanted]
-            write = partial(_write_table, study, draft, nearest_folder(target), format, progress)
+            write = partial(_write_table, study, draft, _nearest_folder(target), format, progress)
             tables = [write(one.stem, choice) for one, choice in zip(wanted, choices, strict=True)]
             _describe(draft, study, pin, format, tables)
             _require_not_withdrawn(study, tables)
@@ -196,29 +191,29 @@ def export(
     )
 
 
-def _final_choice(reader: Reader, wanted: WantedTable) -> Choice:
+def _final_choice(reader: Reader, wanted: _WantedTable) -> Choice:
     choice, _ = reader.read(wanted.name, wanted.selector, True, lambda study, choice: None)
     if choice.version is None:
-        name = choice.named.name
+        name = choice.table.name
         raise HvtiError(f"{name} has no dated version to export. Run `hvti register {name}`.")
     return choice
 
 
 def _write_table(
     study: StudyFolder,
-    draft: Draft,
+    draft: _Draft,
     home: Path,
     format: str,
     progress: Progress,
     stem: str,
     choice: Choice,
 ) -> Exported:
-    name, version = choice.named.name, choice.version
+    name, version = choice.table.name, choice.version
     assert version is not None
-    layout = choice.master.layout if choice.master else study.layout
+    layout = choice.table.layout_of(version)
     file = f"{stem}_table.csv" if f"{stem}.{format}" == DICTIONARY else f"{stem}.{format}"
     codes_file, readers = None, _checked_readers(layout, version, home)
-    with open_choice(study, choice, with_codes=True) as opened:
+    with open_choice(choice, with_codes=True) as opened:
         table = Table(name, opened, with_study_labels(study, opened.columns), progress)
         try:
             written = _WRITERS[format](table, draft.start(file, readers))
@@ -240,11 +235,11 @@ def _write_table(
             file=file,
             kind=written.kind,
             version=version,
-            reference=version.reference(choice.named.kind),
+            reference=version.reference(choice.table.kind),
             columns=table.columns,
             n_rows=opened.n_rows,
             codes_file=codes_file,
-            attrition=Attrition(read_sidecar(layout, version).document) if version.is_cut else None,
+            attrition=Attrition(read_sidecar(layout, version)) if version.is_cut else None,
             readers=readers,
         )
 
@@ -258,7 +253,7 @@ def _checked_readers(layout: Layout, version: Version, home: Path) -> Access:
 
 
 def _describe(
-    draft: Draft, study: StudyFolder, pin: Pin | None, format: str, tables: Sequence[Exported]
+    draft: _Draft, study: StudyFolder, pin: Pin | None, format: str, tables: Sequence[Exported]
 ) -> None:
     readers = Access.common_to(table.readers for table in tables)
     standing = "in its current versions" if pin is None else f"as of {pin.name}"

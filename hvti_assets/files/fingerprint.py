@@ -138,9 +138,13 @@ def _has_change_time(then: Stamp) -> bool:
     return sys.platform != "win32" and then.ctime_ns >= then.mtime_ns
 
 
+def cache_folder() -> Path:
+    """Return where this account keeps what it may remember, outside any study."""
+    return Path(os.environ.get("HVTI_CACHE_DIR") or platformdirs.user_cache_dir("hvti-assets"))
+
+
 def _slot(path: Path, part: str) -> Path:
-    folder = os.environ.get("HVTI_CACHE_DIR") or platformdirs.user_cache_dir("hvti-assets")
-    return Path(folder, "hashes", hashlib.sha256(os.fsencode(f"{path}{part}")).hexdigest())
+    return cache_folder() / "hashes" / hashlib.sha256(os.fsencode(f"{path}{part}")).hexdigest()
 
 
 def remembered(path: Path, now: Stamp, max_seconds: float = math.inf, part: str = "") -> str | None:
@@ -168,7 +172,3 @@ def hash_now(path: Path, progress: Progress = quiet) -> tuple[Stamp, str]:
     checksum = sha256(path, progress)
     remember(path, before, checksum, started)
     return before, checksum
-
-
-def hash_remembered(path: Path) -> str:
-    return remembered(path, Stamp.of(path.stat())) or hash_now(path)[1]

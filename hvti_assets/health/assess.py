@@ -1,19 +1,28 @@
-"""What needs a person, and the troubles that show without reading any data. Cheap to import."""
+"""What is wrong with a table, as data: the trouble, its cause and the next step.
+
+Status and Dagster get their answers here, and only word them.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, get_args
 
-from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors
-from hvti_assets.files.staging import stagings
-from hvti_assets.masters.config import MasterConfig
-from hvti_assets.masters.snapshots import MasterFolder, Sidecar, slots
+from hvti_assets.errors import HvtiError, IntegrityError, file_errors
+from hvti_assets.health.verify import verify_records
+from hvti_assets.masters.snapshots import MasterTable
+from hvti_assets.progress import Progress
+from hvti_assets.registering.declared import Judged, failed_declarations
+from hvti_assets.registering.pending import pending, why_any_held
+from hvti_assets.registering.refusals import refusal
+from hvti_assets.registering.staleness import Staleness, remedy
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.layout import MASTER_NAME
-from hvti_assets.registry.stored import open_stored
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import Version
+from hvti_assets.registry.table import Action, Step, StudyTable, Table, look_up
+from hvti_assets.results import Finding
 from hvti_assets.sources.formats import SUFFIXES
 
 Trouble = Literal["damaged", "unreadable", "failing", "held", "waiting", "stale", "unsupported"]
@@ -25,68 +34,155 @@ TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 class Concern(NamedTuple):
     trouble: Trouble
     file: str
-    message: str
-    """The cause and the next step."""
+    cause: str
+    step: Step | None = None
+    """None where the cause is an error's message, which says what to do."""
+    brief: str | None = None
+    """For a line of `status`, whose footer has the usual steps."""
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """All that is wrong with one table, short of hashing its versions."""
+
+    table: Table
+    lost: list[Concern]
+    failing: list[Concern]
+    refused: Concern | None
+    """Why its next version cannot be made."""
+    pending: Concern | None
+    """What waits or is held, or why its working file cannot be read."""
+    stale: Concern | None
+
+    @property
+    def concerns(self) -> list[Concern]:
+        """Worst first. Of what keeps it from being up to date, the first thing to mend is given."""
+        is_skipped = self.table.dataset and self.table.dataset.skipped
+        obstacle = None if is_skipped else self.refused or self.pending or self.stale
+        return worst_first([*self.lost, *self.failing, *filter(None, [obstacle])])
+
+
+class StudyAssessor:
+    """Judges one reading of a study, and remembers what its tables share."""
+
+    def __init__(self, study: StudyFolder) -> None:
+        self.study, self.staleness = study, Staleness(study)
+
+    def of(self, name: str, progress: Progress) -> Assessment:
+        table = look_up(self.study, name)
+        with file_errors(f"read {name}"):
+            lost, stale = lost_files(table), self.stale(table)
+            failing, refused = _failing(table), self.refused(table)
+        return Assessment(table, lost, failing, refused, _pending(table, progress), stale)
+
+    @cached_property
+    def record_faults(self) -> list[Concern]:
+        """Where the manifest disagrees with itself, as in a tag that has lost a version."""
+        return concerns_in(verify_records(self.study))
+
+    def refused(self, table: StudyTable) -> Concern | None:
+        cause = refusal(table)
+        return Concern("unreadable", _file_of(table), cause) if cause else None
+
+    def stale(self, table: StudyTable) -> Concern | None:
+        stale = self.staleness.of(table.name)
+        if stale is None or table.current is None:
+            return None
+        file = table.current.parquet
+        if stale.name != table.name:
+            cause = f"{table.name} is stale, since it rests on {stale.name}."
+            brief = f"It rests on {stale.name}, which must be rebuilt first."
+            cause += " Bring that up to date first."
+            return Concern("stale", file, cause, remedy(table), brief)
+        if stale.is_in_doubt:
+            # A damaged sidecar is for `verify` to report, and cutting the set again mends it.
+            trouble: Trouble = "stale" if isinstance(stale.error, IntegrityError) else "unreadable"
+            return Concern(trouble, file, stale.cause, brief=stale.cause)
+        return Concern("stale", file, stale.cause, stale.step, stale.brief)
+
+    def unsupported_files(self) -> list[Concern]:
+        step = (
+            f"Deliver it as one of {', '.join(SUFFIXES)}, or list it under `pipeline.ignore` in "
+            f"{CONFIG_NAME}."
+        )
+        return [
+            Concern(
+                "unsupported", one.label, f"{one.label} is in the inbox, and is not read.", step
+            )
+            for one in self.study.unread_deliveries()
+        ]
+
+
+def assess_master(master: MasterTable, progress: Progress) -> Assessment:
+    failing = list(filter(None, [failing_keys(master)]))
+    return Assessment(master, lost_files(master), failing, None, _pending(master, progress), None)
+
+
+def lost_files(table: Table) -> list[Concern]:
+    return [Concern("damaged", name, notice) for name, notice in table.lost_files().items()]
+
+
+def failing_keys(master: MasterTable) -> Concern | None:
+    """Say which keys did not hold when the current snapshot was taken."""
+    verdicts = master.snapshot.sidecar.keys if master.snapshot else {}
+    bad = [f"{key} is {verdict}" for key, verdict in verdicts.items() if verdict != "unique"]
+    if not bad:
+        return None
+    build = master.config.current_file.name
+    cause = f"Among the keys of {build}, {' and '.join(bad)}."
+    return Concern("failing", build, cause, f"Mend the build, or the keys in {MASTER_NAME}.")
+
+
+def failing_check(table: Table, judged: Judged) -> Concern | None:
+    """A failure that was accepted or is allowed is no trouble."""
+    if judged.step is None:
+        return None
+    return Concern("failing", table.versions[0].parquet, judged.sentence, judged.step)
+
+
+def concerns_in(findings: Iterable[Finding]) -> list[Concern]:
+    """Return what a verification found to be wrong, or else what it could not check."""
+    findings = list(findings)
+    if failed := [one for one in findings if one.status == "FAIL"]:
+        return [Concern("damaged", one.file, one.message) for one in failed]
+    unchecked = [one for one in findings if one.status == "PENDING"]
+    return [Concern("unreadable", one.file, one.message) for one in unchecked]
 
 
 def unreadable(folder: Path, error: Exception) -> Concern:
     """Only our own messages are known to quote no values."""
-    unforeseen = f"{folder} could not be read ({type(error).__name__}). Run `hvti status` there."
-    return Concern(
-        "unreadable", folder.name, str(error) if isinstance(error, HvtiError) else unforeseen
-    )
+    if isinstance(error, HvtiError):
+        return Concern("unreadable", folder.name, str(error))
+    cause = f"{folder} could not be read ({type(error).__name__})."
+    return Concern("unreadable", folder.name, cause, "Run `hvti status` there.")
 
 
-def missing_files(study: StudyFolder, versions: Iterable[Version]) -> list[Concern]:
-    """Find the files of these versions that are gone. Nothing is hashed."""
-    found = []
-    for version in versions:
-        for name, checksum in () if version.is_purged else version.files().items():
-            try:
-                with suppress(PermissionError):  # It is there.
-                    open_stored(study.layout, name, checksum).close()
-            except IntegrityError as error:
-                found.append(Concern("damaged", name, str(error)))
-    return found
+def worst_first(concerns: Iterable[Concern]) -> list[Concern]:
+    return sorted(concerns, key=lambda concern: TROUBLES.index(concern.trouble))
 
 
-def missing_snapshots(master: MasterFolder) -> list[Concern]:
-    """Find the sidecars whose parquet is gone. Nothing is hashed."""
-    with file_errors(f"list the snapshots of {master.config.name}"):
-        every = [*slots(master.out), *slots(master.layout.archive)]
-        alone = (slot for slot in every if not slot.parquet.exists())
-        gone = [
-            slot.parquet
-            for slot in alone
-            if (sidecar := slot.sidecar()) and not sidecar["pipeline"].get("no_parquet")
-        ]
-        if stagings(master.out):  # A sidecar lies alone while its snapshot is being placed.
-            return []
-    advice = f"Restore it from a backup, {TELL_DATA_MANAGER}."
-    return [
-        Concern("damaged", p.name, f"{p.name} is missing from {p.parent}. {advice}") for p in gone
-    ]
+def _file_of(table: Table) -> str:
+    return table.deliveries[-1].label if table.deliveries else table.name
 
 
-def failing_keys(master: MasterConfig, sidecar: Sidecar | None) -> Concern | None:
-    """Say which keys did not hold when the current snapshot was taken."""
-    verdicts = sidecar["keys"] if sidecar else {}
-    bad = [f"{key} is {verdict}" for key, verdict in verdicts.items() if verdict != "unique"]
-    if not bad:
-        return None
-    message = (
-        f"Among the keys of {master.current_file.name}, {' and '.join(bad)}. Mend the build, or "
-        f"the keys in {MASTER_NAME}."
-    )
-    return Concern("failing", master.current_file.name, message)
+def _failing(table: StudyTable) -> list[Concern]:
+    if table.dataset:
+        with suppress(HvtiError):  # What cannot be opened is for `verify` to report.
+            failed = failed_declarations(table.study, table.dataset)
+            return list(filter(None, (failing_check(table, one) for one in failed)))
+    return []
 
 
-def unsupported_files(study: StudyFolder) -> list[Concern]:
-    advice = (
-        f"Deliver it as one of {', '.join(SUFFIXES)}, or list it under `pipeline.ignore` in "
-        f"{CONFIG_NAME}."
-    )
-    return [
-        Concern("unsupported", one.label, f"{one.label} is in the inbox, and is not read. {advice}")
-        for one in study.unread_deliveries()
-    ]
+def _pending(table: Table, progress: Progress) -> Concern | None:
+    file = _file_of(table)
+    try:
+        with file_errors(f"read {file}"):
+            files = pending(table, "hash", progress).files
+            held = why_any_held(table, files)
+    except HvtiError as error:
+        return Concern("unreadable", file, str(error))
+    if held:
+        return Concern("held", file, held, Action.ACCEPT)
+    if files:
+        return Concern("waiting", file, f"{file} is not yet registered.", Action.MAKE)
+    return None

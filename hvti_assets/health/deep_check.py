@@ -4,102 +4,66 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, count, file_errors, listing
-from hvti_assets.files.fingerprint import hash_now
 from hvti_assets.files.staging import private_folder
-from hvti_assets.masters.snapshots import MasterFolder
+from hvti_assets.health.permissions import not_permitted
 from hvti_assets.progress import Progress
-from hvti_assets.registering.file_arrivals import FileArrival
-from hvti_assets.registry.access import not_permitted
-from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import is_present
-from hvti_assets.registry.layout import Layout
-from hvti_assets.registry.source import settings_changed
-from hvti_assets.registry.stored import open_version
-from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.source import is_file_of
+from hvti_assets.registry.table import Table
 from hvti_assets.registry.version import Version
 from hvti_assets.results import Finding
 from hvti_assets.sources.formats import SAS_SUFFIXES, open_table
 from hvti_assets.sources.parquet.reader import Opened, read_batches
-from hvti_assets.sources.table import SPECIAL_SCHEMA, ReadOptions, SourceTable, StartOver, type_name
+from hvti_assets.sources.table import SPECIAL_SCHEMA, SourceTable, StartOver, type_name
 
 
-def deep_check(study: StudyFolder, dataset: Dataset, progress: Progress) -> Iterator[Finding]:
-    """Compare a dataset's current version with its working file, if that is the registered one."""
-    version, delivery = dataset.current, dataset.delivery
-    if version is None or dataset.is_derived or not version.source_sha256:
-        return
-    label = f"{delivery.label} (cells)"
-    try:
-        with file_errors(f"read {delivery.label}"):
-            if not _may_read(study.layout, version, delivery.path):
-                yield not_permitted(label, delivery.label)
-                return
-            present = (one for one in reversed(dataset.deliveries) if is_present(one.path))
-            own = (one for one in present if one.checksum(True, progress) == version.source_sha256)
-            if (found := next(own, None)) is None or settings_changed(dataset):
-                return
-            if not version.is_ours and found.suffix not in SAS_SUFFIXES:
-                why = "R's reader gives other types to the columns of such a file"
-                yield Finding(
-                    label, "OK", f"The cells of {version.parquet} were not compared: {why}."
-                )
-                return
-            with (
-                open_version(study, version) as stored,
-                private_folder() as scratch,
-                FileArrival(study, dataset, found).as_plain_file(scratch) as source,
-            ):
-                step = f"hvti register {dataset.name} --reconvert"
-                yield _compare(label, version, stored, source, dataset.options, step, progress)
-    except HvtiError as error:
-        yield Finding(label, "FAIL", str(error))
+def deep_check(table: Table, progress: Progress) -> Iterator[Finding]:
+    """Compare the version of each working file with that file, if that is unchanged."""
+    for version in table.current_of_each_file():
+        if version.source_sha256:
+            name = version.file if table.kind == "master" else table.deliveries[-1].label
+            try:
+                with file_errors(f"read {name}"):
+                    finding = _check(table, version, name, progress)
+            except HvtiError as error:
+                finding = Finding(f"{name} (cells)", "FAIL", str(error))
+            if finding:
+                yield finding
 
 
-def deep_check_master(master: MasterFolder, progress: Progress) -> Iterator[Finding]:
-    """Compare each snapshot with its build, where that is unchanged."""
-    config = master.config
-    for version in filter(None, [master.current(), *master.historical()]):
-        source, label = config.builds_folder / version.file, f"{version.file} (cells)"
+def _check(table: Table, version: Version, name: str, progress: Progress) -> Finding | None:
+    label, layout = f"{name} (cells)", table.layout_of(version)
+    sources = [file for file in table.sources_of(version) if is_present(file.path)]
+    needed = [layout.folder / version.parquet, layout.archive / version.parquet]
+    needed += [file.path for file in sources[:1]]
+    if not all(os.access(path, os.R_OK) for path in needed if is_present(path)):
+        return not_permitted(label, name)
+    found = next((file for file in sources if is_file_of(file, version, progress)), None)
+    if found is None or version.source.changed_setting(table.settings):
+        return None
+    if not version.is_ours and found.suffix not in SAS_SUFFIXES:
+        why = "R's reader gives other types to the columns of such a file"
+        return Finding(label, "OK", f"The cells of {version.parquet} were not compared: {why}.")
+    step = f"{table.command} --reconvert"
+    with (
+        table.open(version) as stored,
+        private_folder() as scratch,
+        found.as_plain_file(scratch, table.options) as source,
+    ):
         try:
-            with file_errors(f"read {version.file}"):
-                if not _may_read(master.layout, version, source):
-                    yield not_permitted(label, version.file)
-                elif source.is_file() and hash_now(source, progress)[1] == version.source_sha256:
-                    step, options = f"hvti snapshot {config.path} --reconvert", config.read_options
-                    with master.open(version) as stored:
-                        yield _compare(label, version, stored, source, options, step, progress)
+            fresh, differing = open_table(source, replace(table.options, reference=True)), None
+            while differing is None:
+                with suppress(StartOver):
+                    differing = _differing(fresh, stored, progress)
         except HvtiError as error:
-            yield Finding(label, "FAIL", str(error))
-
-
-def _may_read(layout: Layout, version: Version, source: Path) -> bool:
-    files = (source, layout.folder / version.parquet, layout.archive / version.parquet)
-    return all(os.access(file, os.R_OK) for file in files if is_present(file))
-
-
-def _compare(
-    label: str,
-    version: Version,
-    stored: Opened,
-    source: Path,
-    options: ReadOptions,
-    step: str,
-    progress: Progress,
-) -> Finding:
-    try:
-        table, differing = open_table(source, replace(options, reference=True)), None
-        while differing is None:
-            with suppress(StartOver):
-                differing = _differing(table, stored, progress)
-    except HvtiError as error:
-        message = f"{version.parquet} may be wrong, since its source is now refused. {error}"
-        return Finding(label, "FAIL", f"{message} Then run `{step}`.")
+            message = f"{version.parquet} may be wrong, since its source is now refused. {error}"
+            return Finding(label, "FAIL", f"{message} Then run `{step}`.")
+        cells = count(stored.n_rows * len(stored.columns), "cell")
     if differing:
         message = (
             f"{version.parquet} differs from a fresh reading of {source.name}, in "
@@ -107,8 +71,7 @@ def _compare(
             f"for a right version, {TELL_DATA_MANAGER}."
         )
         return Finding(label, "FAIL", message)
-    cells = count(stored.n_rows * len(stored.columns), "cell")
-    return Finding(label, "OK", f"{version.parquet} agrees with {table.reader} in all {cells}.")
+    return Finding(label, "OK", f"{version.parquet} agrees with {fresh.reader} in all {cells}.")
 
 
 class _Rows:

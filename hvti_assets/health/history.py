@@ -2,21 +2,21 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from hvti_assets.errors import HvtiError, count, listing
-from hvti_assets.loading.provenance import read_record
-from hvti_assets.registering.inputs import find_input
+from hvti_assets.loading.provenance import SavedRecord, read_record
+from hvti_assets.masters.snapshots import find_table
 from hvti_assets.registering.reviewing import diff
 from hvti_assets.registering.staleness import Lineage
+from hvti_assets.registry.source import is_file_of
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import (
-    Named,
     Selector,
+    Table,
     everything,
     find_tag,
     holder_of,
@@ -75,25 +75,25 @@ _TAG_HEADINGS = {
 }
 
 
-def version_history(named: Named, tags: Sequence[Tag] = ()) -> Records[VersionRecord]:
-    headings = _SET_HEADINGS if named.kind == "set" else _HEADINGS
-    if not named.all_versions:
-        entry = named.dataset.entry if named.dataset else None
-        footer = [f"{named.name} has no dated version yet."]
+def version_history(table: Table, tags: Sequence[Tag] = ()) -> Records[VersionRecord]:
+    headings = _SET_HEADINGS if table.kind == "set" else _HEADINGS
+    if not table.all_versions:
+        entry = table.dataset.entry if table.dataset else None
+        footer = [f"{table.name} has no dated version yet."]
         return Records([entry.record] if entry else [], headings, footer)
-    tagged, records = tags_by_version(named, tags), Records[VersionRecord]([], headings)
-    for version in named.all_versions:
+    tagged, records = tags_by_version(table, tags), Records[VersionRecord]([], headings)
+    for version in table.all_versions:
         added = {"changes": _changes(version), "tags": tagged.get(version.lasting_name)}
         records.append(VersionRecord(version.record, **{k: v for k, v in added.items() if v}))
     return records
 
 
-def tags_by_version(named: Named, tags: Sequence[Tag]) -> dict[str, list[str]]:
+def tags_by_version(table: Table, tags: Sequence[Tag]) -> dict[str, list[str]]:
     """Return the names of the tags that have each version, by the version's lasting name."""
     found: dict[str, list[str]] = {}
     for tag in tags:
-        reference = tag.versions.get(named.name)
-        if reference and (version := named.referred_to(reference)):
+        reference = tag.versions.get(table.name)
+        if reference and (version := table.referred_to(reference)):
             found.setdefault(version.lasting_name, []).append(tag.name)
     return found
 
@@ -106,27 +106,26 @@ def tag_list(study: StudyFolder) -> Records[TagRecord]:
 
 def study_log(study: StudyFolder) -> Records[EventRecord]:
     """Return all that has happened in a study, newest first."""
-    events = [event for named in everything(study) for event in _version_events(named)]
+    events = [event for table in everything(study) for event in _version_events(table)]
     for tag in study.manifest.tags.values():
         keys, size = tag.record, count(len(tag.versions), "table")
         made = _event(keys.tagged_at, "tagged", tag.name, None, keys.tagged_by, keys.message)
         events.append((keys.get("sequence", 0), EventRecord(made, changes=size)))
     for export in study.manifest.exports:
-        at, by, why = (export.get(f"exported_{key}") for key in ("at", "by", "message"))
-        made = _event(str(at), "exported", export["to"], None, by, why)
-        size = f"{count(len(export['versions']), 'table')} as {export['format']}"
-        events.append((export["sequence"], EventRecord(made, changes=size)))
+        made = _event(str(export.at), "exported", export.to, None, export.by, export.message)
+        size = f"{count(len(export.versions), 'table')} as {export.format}"
+        events.append((export.sequence, EventRecord(made, changes=size)))
     events.sort(key=lambda event: (_moment(event[1].at), event[0]))
     footer = [] if events else ["Nothing has happened in this study yet."]
     return Records((event for _, event in reversed(events)), _LOG_HEADINGS, footer)
 
 
-def _version_events(named: Named) -> Iterator[tuple[int, EventRecord]]:
-    for version in reversed(named.all_versions):
+def _version_events(table: Table) -> Iterator[tuple[int, EventRecord]]:
+    for version in reversed(table.all_versions):
         keys, name = version.record, version.lasting_name
         by = "the sensor" if keys.actor == "sensor" else keys.by or keys.registered_by
         act = "cut" if version.is_cut else "registered"
-        made = _event(keys.registered_at or version.date, act, named.name, name, by, keys.message)
+        made = _event(keys.registered_at or version.date, act, table.name, name, by, keys.message)
         size = (
             count(version.n_rows, "row") if version.is_cut and version.n_rows is not None else None
         )
@@ -135,7 +134,7 @@ def _version_events(named: Named) -> Iterator[tuple[int, EventRecord]]:
         for act in ("withdrawn", "purged"):
             if f"{act}_sequence" in keys:
                 at, by, why = (keys.get(f"{act}_{key}") for key in ("at", "by", "message"))
-                yield keys[f"{act}_sequence"], _event(str(at), act, named.name, name, by, why)
+                yield keys[f"{act}_sequence"], _event(str(at), act, table.name, name, by, why)
 
 
 def _event(
@@ -164,7 +163,7 @@ def _changes(version: Version) -> str:
     return describe_counts(version.record.review or {})
 
 
-# What has changed in a whole study, from one tag to another or to now.
+# What has changed from one tag to another, or to now
 
 _CHANGE_HEADINGS = {
     "name": "Name",
@@ -196,29 +195,29 @@ def _change(
         return ChangeRecord(row, change="added" if new else "removed", summary="")
     if (old.sha256, old.missing_sha256) == (new.sha256, new.missing_sha256):
         return ChangeRecord(row, change="unchanged", summary="")
-    (named, before), (_, after) = holder_of(study, name, old), holder_of(study, name, new)
+    (table, before), (_, after) = holder_of(study, name, old), holder_of(study, name, new)
     if purged := [version.parquet for version in (before, after) if version.is_purged]:
         return ChangeRecord(row, summary=f"Not compared, since {purged[0]} was purged.")
-    review = diff(study, named, before, after)
+    review = diff(table, before, after)
     return ChangeRecord(row, summary=review.summary(), review=review.to_dict())
 
 
-# What rests on a version: tags, cuts, derived versions, exports and saved provenance records.
+# What rests on a version: tags, cuts, derived versions, exports and saved provenance records
 
 _USE_HEADINGS = {"kind": "Kind", "name": "Name", "version": "Version", "rests_on": "Rests on"}
 _LIBRARIES = ("renv", "node_modules", "site-packages")
 
 
 def uses(study: StudyFolder, name: str, version: str | None) -> Records[UseRecord]:
-    named = find_input(study, name).named
-    is_all_withdrawn = version is None and not named.versions and named.withdrawn
-    chosen = list(named.withdrawn) if is_all_withdrawn else [named.pick(Selector(version))]
-    resting = uses_of(study, named, chosen)
+    table = find_table(study, name)
+    is_all_withdrawn = version is None and not table.versions and table.withdrawn
+    chosen = list(table.withdrawn) if is_all_withdrawn else [table.pick(Selector(version))]
+    resting = uses_of(study, table, chosen)
     names = ", ".join(one.lasting_name for one in chosen)
     return Records(resting, _USE_HEADINGS, [] if resting else [f"Nothing rests on {names}."])
 
 
-def uses_of(study: StudyFolder, named: Named, versions: Sequence[Version]) -> list[UseRecord]:
+def uses_of(study: StudyFolder, table: Table, versions: Sequence[Version]) -> list[UseRecord]:
     """Follow the data of some versions down through everything that was made from it."""
     lineage, children = Lineage(study), defaultdict(list)
     for child in lineage.tables:
@@ -226,7 +225,7 @@ def uses_of(study: StudyFolder, named: Named, versions: Sequence[Version]) -> li
             for parent, source in lineage.sources(made):
                 children[parent.name, source.sha256].append((child, made))
     found: list[UseRecord] = []
-    reached = [(named, version) for version in versions]
+    reached = [(table, version) for version in versions]
     for holder, version in reached:  # It grows as it is walked.
         for child, made in children.pop((holder.name, version.sha256), []):
             kind = "cut" if made.is_cut else "derived" if made.record.inputs else "combined"
@@ -234,9 +233,7 @@ def uses_of(study: StudyFolder, named: Named, versions: Sequence[Version]) -> li
                 found.append(_use(kind, child.name, version, made.lasting_name))
             reached.append((child, made))
     references = [("tag", tag.name, tag.versions) for tag in study.manifest.tags.values()]
-    for export in study.manifest.exports:
-        exported = {name: Reference.read(keys) for name, keys in export["versions"].items()}
-        references.append(("export", export["to"], exported))
+    references += [("export", export.to, export.versions) for export in study.manifest.exports]
     for kind, name, tables in references:
         having = (v for _, v in reached if any(map(v.holds, tables.values())))
         if (first := next(having, None)) is not None:
@@ -248,10 +245,10 @@ def uses_of(study: StudyFolder, named: Named, versions: Sequence[Version]) -> li
     return found
 
 
-def what_remains(study: StudyFolder, named: Named, versions: Sequence[Version]) -> list[str]:
+def what_remains(study: StudyFolder, table: Table, versions: Sequence[Version]) -> list[str]:
     """Say what rests on some versions, and what may still hold their data once they are purged."""
-    notes, dataset = [], named.dataset
-    for use in uses_of(study, named, versions):
+    notes, dataset = [], table.dataset
+    for use in uses_of(study, table, versions):
         if use.version:
             notes.append(
                 f"{use.version} of {use.name} was made from it, and may hold the same data."
@@ -260,19 +257,19 @@ def what_remains(study: StudyFolder, named: Named, versions: Sequence[Version]) 
             notes.append(f"It was exported to {use.name}, which may hold the same data.")
         else:
             notes.append(f"The {use.kind} {use.name} rests on it.")
-    others = [one for one in named.all_versions if one not in versions and not one.is_purged]
+    others = [one for one in table.all_versions if one not in versions and not one.is_purged]
     twins = [one for one in others if one.sha256 in {version.sha256 for version in versions}]
     if rest := [one.lasting_name for one in others if one not in twins]:
-        notes.append(f"Other versions of {named.name} may hold some of it: {listing(rest)}.")
+        notes.append(f"Other versions of {table.name} may hold some of it: {listing(rest)}.")
     for twin in twins:
         notes.insert(0, f"{twin.lasting_name} has this very table, and stays. Purge it too.")
     cache = f"{dataset.stem}.parquet" if dataset else None
     if dataset and cache and cache != dataset.entry_file and (study.layout.folder / cache).exists():
         notes.insert(0, f"R's cache {cache} may have this very table, and stays. Delete it.")
-    checksums, perhaps = {version.source_sha256 for version in versions}, []
-    for delivery in dataset.deliveries if dataset else ():
+    perhaps = []
+    for delivery in table.deliveries:
         with suppress(OSError, HvtiError):
-            if delivery.checksum(may_remember=True) in checksums:
+            if any(is_file_of(delivery, version) for version in versions):
                 notes.insert(0, f"The working file {delivery.label} has this very data, and stays.")
             else:
                 perhaps.append(delivery.label)
@@ -297,7 +294,7 @@ def saved_records(root: Path) -> Iterator[tuple[Path, set[str]]]:
                 yield path, _checksums_read(read_record(path))
 
 
-def _checksums_read(record: Mapping[str, Any]) -> set[str]:
+def _checksums_read(record: SavedRecord) -> set[str]:
     checksums = {item["sha256"] for item in record["data"]}
     with suppress(LookupError, TypeError, AttributeError):
         for upstream in record.get("upstream") or []:

@@ -5,20 +5,20 @@ import sys
 from dataclasses import dataclass, field, replace
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, file_errors
-from hvti_assets.masters.snapshots import MasterFolder, declared_master
+from hvti_assets.masters.snapshots import find_table
 from hvti_assets.progress import in_kernel
-from hvti_assets.registering.pending import pending_files, waiting_notice
+from hvti_assets.registering.pending import waiting_notice
 from hvti_assets.registering.staleness import Lineage, Staleness
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.source import dataset_state
+from hvti_assets.registry.source import is_registered_file
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Named, Selector, look_up, require_not_purged
+from hvti_assets.registry.table import Action, Selector, Table, require_not_purged
 from hvti_assets.registry.version import Version
 from hvti_assets.results import LoadState
 from hvti_assets.sets.declaration import declared_set
 
-# What kind of run is reading: a draft or a final one, interactive or a script.
+# What kind of run is reading: a draft or a final one, interactive or a script
 
 
 def is_final(asked: bool) -> bool:
@@ -40,19 +40,18 @@ def is_interactive() -> bool:
     return hasattr(sys, "ps1") or bool(sys.flags.interactive) or in_kernel()
 
 
-# Decide which data a name stands for: a version, a cut or the working file.
+# The choice
 
 
 @dataclass(frozen=True)
 class Choice:
-    named: Named
+    table: Table
     version: Version | None
     """None to read the dataset's source file."""
     state: LoadState
     notices: list[str] = field(default_factory=list)
     codes_problem: str | None = None
     """Why the version's special missing codes must not be given."""
-    master: MasterFolder | None = None
     tag: str | None = None
 
     @property
@@ -67,26 +66,23 @@ class Choice:
 
 
 def choose(study: StudyFolder, name: str, selector: Selector, final: bool) -> Choice:
-    if master := declared_master(study, name):
-        return choose_snapshot(master, selector, name.lower())
-    named, final, working = look_up(study, name), is_final(final), wants_working_file()
-    dataset = named.dataset
-    has_only_a_file = not named.versions and not named.withdrawn
-    if dataset and not dataset.is_derived and not selector and (working or has_only_a_file):
-        return _choose_source(study, named, dataset, final, working)
-    version = named.pick(selector)
-    earlier = Choice(named, version, "earlier")
-    is_current = version in named.versions[:1]
-    if not is_current or (selector and not dataset and not _is_declared(study, named.name)):
-        return unless_withdrawn(study, earlier, final)
-    stale = Staleness(study).notice(named.name)
+    table = find_table(study, name)
+    if table.kind == "master":
+        return choose_snapshot(table, selector)
+    dataset, final, working = table.dataset, is_final(final), wants_working_file()
+    has_only_a_file = not table.versions and not table.withdrawn
+    if dataset and table.deliveries and not selector and (working or has_only_a_file):
+        return _choose_source(table, dataset, final, working)
+    version = table.pick(selector)
+    is_undeclared_cut = bool(selector) and not dataset and not _is_declared(study, table.name)
+    if version != table.current or is_undeclared_cut:
+        return unless_withdrawn(study, Choice(table, version, "earlier"), final)
+    stale = Staleness(study).notice(table.name)
     if not dataset:
-        declared_set(study, named.name)
+        declared_set(study, table.name)
     if stale and final:
         raise StaleError(f"{stale} A final read needs data that is up to date.")
-    waiting = _waiting(study, dataset) if dataset else None
-    state: LoadState = "stale" if stale else "waiting" if waiting else "current"
-    return Choice(named, version, state, [notice for notice in (waiting, stale) if notice])
+    return _current(table, version, stale)
 
 
 def _is_declared(study: StudyFolder, name: str) -> bool:
@@ -100,7 +96,7 @@ def _is_declared(study: StudyFolder, name: str) -> bool:
 def unless_withdrawn(study: StudyFolder, choice: Choice, final: bool) -> Choice:
     """Mark a version that was asked for by name, tag or pin, if it rests on a withdrawn one."""
     assert choice.version is not None
-    notice = Lineage(study).withdrawal_under(choice.named, require_not_purged(choice.version))
+    notice = Lineage(study).withdrawal_under(choice.table, require_not_purged(choice.version))
     if notice is None:
         return choice
     if final:
@@ -110,40 +106,33 @@ def unless_withdrawn(study: StudyFolder, choice: Choice, final: bool) -> Choice:
     return replace(choice, state="withdrawn", notices=[*choice.notices, notice])
 
 
-def choose_snapshot(master: MasterFolder, selector: Selector, name: str) -> Choice:
-    current = master.current()
-    named = Named(name, master.versions(), "master")
-    if not named.versions or (current is None and not selector):
-        raise HvtiError(f"{name} has no snapshot yet. Run `hvti snapshot {master.config.path}`.")
-    version = named.pick(selector)
-    if version != current:
-        return Choice(named, version, "earlier", master=master)
-    if not master.looks_rebuilt():
-        return Choice(named, version, "current", master=master)
-    notice = (
-        f"{master.config.current_file.name} has changed since {name}'s snapshot: a newer file is "
-        f"waiting. Take it with `hvti snapshot {master.config.path}`."
-    )
-    return Choice(named, version, "waiting", [notice], master=master)
+def choose_snapshot(master: Table, selector: Selector) -> Choice:
+    """A master rests on nothing in a study, so it is never stale or withdrawn."""
+    if not (master.versions if selector else master.current):
+        raise HvtiError(f"{master.name} has no snapshot yet. {master.advice(Action.MAKE)}")
+    version = master.pick(selector)
+    if version != master.current:
+        return Choice(master, version, "earlier")
+    return _current(master, version, None)
 
 
-def _waiting(study: StudyFolder, dataset: Dataset) -> str | None:
+def _current(table: Table, version: Version, stale: str | None) -> Choice:
     try:
         with file_errors("read it"):
-            return waiting_notice(study, dataset, pending_files(study, dataset, may_remember=True))
+            waiting = waiting_notice(table, "remembered")
     except HvtiError as error:
-        return f"{dataset.delivery.label} could not be checked for a rebuild. {error}"
+        waiting = f"{table.deliveries[-1].label} could not be checked for a rebuild. {error}"
+    state: LoadState = "stale" if stale else "waiting" if waiting else "current"
+    return Choice(table, version, state, [notice for notice in (waiting, stale) if notice])
 
 
-def _choose_source(
-    study: StudyFolder, named: Named, dataset: Dataset, final: bool, working: bool
-) -> Choice:
+def _choose_source(table: Table, dataset: Dataset, final: bool, working: bool) -> Choice:
     file, register = dataset.source.name, f"`hvti register {dataset.name}`"
     if dataset.entry and not working:  # The source itself is what is registered.
-        if dataset_state(study, dataset) != "current":
+        if not is_registered_file(table):
             raise IntegrityError(
                 f"{file} is missing or has changed since it was recorded, and no version of it "
-                f"was kept. {study.layout.restore_advice()}, {TELL_DATA_MANAGER}; or, if it was "
+                f"was kept. {table.layout.restore_advice()}, {TELL_DATA_MANAGER}; or, if it was "
                 f"rebuilt on purpose, run {register}."
             )
         notice = (
@@ -154,7 +143,7 @@ def _choose_source(
             raise HvtiError(
                 f"{dataset.name} has no dated version, which a final read needs. Run {register}."
             )
-        return Choice(named, None, "current", [notice])
+        return Choice(table, None, "current", [notice])
     if not dataset.source.exists():
         raise HvtiError(
             f"{dataset.source} does not exist. Build it, or mend its name in {CONFIG_NAME}."
@@ -169,7 +158,7 @@ def _choose_source(
         run = "A final read" if final else "A script"
         raise HvtiError(f"{run} cannot use the working file {file}, and {cause}. {remedy}")
     return Choice(
-        named,
+        table,
         None,
         "working",
         [f"Reading the working file {file}, as {cause}: results are a draft. {remedy}"],

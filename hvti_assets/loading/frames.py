@@ -15,7 +15,6 @@ from hvti_assets.loading.reading import Loaded
 from hvti_assets.names import ColumnNames
 from hvti_assets.registering.reviewing import key_of
 from hvti_assets.registry.config import CONFIG_NAME
-from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import look_up
 from hvti_assets.sources.frame import to_pandas
@@ -144,7 +143,7 @@ def dictionary_frame(columns: list[Column]) -> pd.DataFrame:
     )
 
 
-# One key's row in each version of a table.
+# One key's row in each version of a table
 
 _ABOUT = ("version", "date", "message", "withdrawn", "found")
 
@@ -152,21 +151,21 @@ _ABOUT = ("version", "date", "message", "withdrawn", "found")
 def trace(
     study: StudyFolder, name: str, value: object, columns: Sequence[str] | None
 ) -> pd.DataFrame:
-    named = look_up(study, name)
-    wanted = _key_values(named.name, key_of(study, named), value)
+    table = look_up(study, name)
+    wanted = _key_values(table.name, key_of(table), value)
     columns = [columns] if isinstance(columns, str) else columns
     rows, known = [], dict[str, None]()
-    for version in reversed(named.all_versions):
+    for version in reversed(table.all_versions):
         about = (version.lasting_name, version.date, version.record.message, version.is_withdrawn)
-        found: list[dict[str, Any]] = []
+        found: list[dict[str, object]] = []
         if not version.is_purged:
-            with open_version(study, version, "recent", with_codes=False) as opened:
+            with table.open(version, "recent", with_codes=False) as opened:
                 known |= dict.fromkeys(column.name.lower() for column in opened.columns)
                 found = _rows(opened, wanted, columns)
         presence = None if version.is_purged else bool(found)
         rows += [dict(zip(_ABOUT, (*about, presence), strict=True)) | row for row in found or [{}]]
     if not rows:
-        raise HvtiError(f"{named.name} has no version yet, so there is nothing to trace.")
+        raise HvtiError(f"{table.name} has no version yet, so there is nothing to trace.")
     shown = list(known) if columns is None else [column.lower() for column in columns]
     for column in shown:
         if column not in known:
@@ -194,13 +193,13 @@ def _key_values(name: str, key: Sequence[str], value: object) -> dict[str, objec
 
 def _rows(
     opened: Opened, wanted: Mapping[str, object], columns: Sequence[str] | None
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     names = ColumnNames(column.name for column in opened.columns)
     if names.first_absent(wanted):
         return []
     key = [names[part] for part in wanted]
     shown = [names[c] for c in columns if c in names] if columns is not None else None
-    found: list[dict[str, Any]] = []
+    found: list[dict[str, object]] = []
     for group in range(opened.file.num_row_groups):  # Only a group with the key is read in full.
         keys = opened.file.read_row_group(group, key)
         matches = pa.repeat(True, len(keys))

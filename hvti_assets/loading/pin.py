@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, nearest
 from hvti_assets.loading.choice import Choice, is_final, unless_withdrawn
-from hvti_assets.loading.provenance import read_record
+from hvti_assets.loading.provenance import Standing, read_record
 from hvti_assets.masters.snapshots import declared_master
-from hvti_assets.registering.inputs import find_input
 from hvti_assets.registry.config import canonical
-from hvti_assets.registry.source import dataset_state
+from hvti_assets.registry.source import is_registered_file
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Named, Selector, everything, look_up
+from hvti_assets.registry.table import Selector, Table, everything, look_up
 from hvti_assets.registry.version import SPECIAL, Tag, Version
 from hvti_assets.results import LoadRecord
 
@@ -23,7 +21,7 @@ class Pin:
     """The record's file or the tag, for messages."""
     loads: list[LoadRecord]
     """What the record read."""
-    versions: dict[str, dict[str, Any]]
+    versions: Standing
     """What every table of the study then held."""
     is_whole: bool
     """Whether a table that was not read may be loaded, as it then stood."""
@@ -35,8 +33,7 @@ class Pin:
         record = read_record(path)
         described = record.get("study")
         versions = described.get("versions") if isinstance(described, dict) else None
-        loads = [LoadRecord(item) for item in record["data"]]
-        return cls(path.name, loads, versions or {}, is_whole, path.absolute())
+        return cls(path.name, record["data"], versions or {}, is_whole, path.absolute())
 
     @classmethod
     def of_tag(cls, tag: Tag) -> "Pin":
@@ -69,42 +66,37 @@ class Pin:
 
     def choose(self, study: StudyFolder, name: str, selector: Selector, final: bool) -> Choice:
         items, final = self._items(canonical(name)), is_final(final)
-        master = declared_master(study, name)
-        named = find_input(study, name).named if master else _holder(study, name, items)
-        item = self._item(named, items, selector)
-        version = _recorded(named, item)
+        table = declared_master(study, name) or _holder(study, name, items)
+        item = self._item(table, items, selector)
+        version = _recorded(table, item)
         if version is None:
-            dataset = named.dataset
-            if (
-                dataset
-                and dataset.registered_sha256 == item.sha256
-                and dataset_state(study, dataset) == "current"
-            ):
-                return Choice(named, None, "pinned")
+            dataset = table.dataset
+            if dataset and dataset.registered_sha256 == item.sha256 and is_registered_file(table):
+                return Choice(table, None, "pinned")
             if item.state == "working" or item.get("working"):
                 raise HvtiError(
-                    f"{self.name} read a working file of {named.name} that has not been "
+                    f"{self.name} read a working file of {table.name} that has not been "
                     "registered, so that data was not kept. If the file is unchanged, run `hvti "
-                    f"register {named.name}`."
+                    f"register {table.name}`."
                 )
             raise IntegrityError(
-                f"{self.name} read a version of {named.name} (SHA-256 {item['sha256'][:12]}) "
+                f"{self.name} read a version of {table.name} (SHA-256 {item['sha256'][:12]}) "
                 "that this study does not record. Check that it is the right study; if so, "
                 f"restore its manifest, {TELL_DATA_MANAGER}."
             )
-        choice = Choice(named, version, "pinned", master=master, tag=self.tag)
+        choice = Choice(table, version, "pinned", tag=self.tag)
         choice = unless_withdrawn(study, choice, final)
-        if named.dataset and version.sha256 == item.sha256 and not _same_codes(version, item):
+        if table.dataset and version.sha256 == item.sha256 and not _same_codes(version, item):
             problem = (
                 f"{version.parquet} holds the table that {self.name} read, but perhaps other "
                 "special missing codes, and the version that was read is not recorded. Load "
-                f"{named.name} without its codes, or restore the study's manifest, "
+                f"{table.name} without its codes, or restore the study's manifest, "
                 f"{TELL_DATA_MANAGER}."
             )
             choice = replace(choice, codes_problem=problem)
         if item.state != "stale":
             return choice
-        notice = f"{named.name} was already stale when {self.name} read it."
+        notice = f"{table.name} was already stale when {self.name} read it."
         if final:
             raise StaleError(
                 f"{notice} Load it without `final`, or rebuild it and save a new record."
@@ -112,20 +104,20 @@ class Pin:
         notices = [*choice.notices, f"{notice} Its results were a draft."]
         return replace(choice, state="stale", notices=notices)
 
-    def _item(self, named: Named, items: list[LoadRecord], selector: Selector) -> LoadRecord:
+    def _item(self, table: Table, items: list[LoadRecord], selector: Selector) -> LoadRecord:
         """Find the load that this one repeats: the one asked for in the same words, if any."""
         asked = str(selector) if selector else None
         alike = [item for item in items if item.asked_for == asked]
         if selector and not alike:
             alike = [
                 item for item in items if selector.version and item.version == selector.version
-            ] or [item for item in items if _recorded(named, item) == named.pick(selector)]
+            ] or [item for item in items if _recorded(table, item) == table.pick(selector)]
             if not alike:
                 raise HvtiError(
-                    f"This study is pinned to {self.name}, which did not read {named.name} with "
+                    f"This study is pinned to {self.name}, which did not read {table.name} with "
                     f"{selector}. Leave that out, or open the study without `pin`."
                 )
-        found = {_identity(named, item): item for item in alike or items}
+        found = {_identity(table, item): item for item in alike or items}
         if len(found) > 1:
             by_checksum = len({item.sha256 for item in found.values()}) == len(found)
             choices = " or ".join(
@@ -133,32 +125,32 @@ class Pin:
                 for item in found.values()
             )
             raise HvtiError(
-                f"{self.name} read {len(found)} versions of {named.name}. Say which to load: "
+                f"{self.name} read {len(found)} versions of {table.name}. Say which to load: "
                 f"{choices}."
             )
         return next(iter(found.values()))
 
 
-def _holder(study: StudyFolder, name: str, items: list[LoadRecord]) -> Named:
+def _holder(study: StudyFolder, name: str, items: list[LoadRecord]) -> Table:
     """Find what now holds the recorded data: its dataset may have been renamed since."""
-    candidates = sorted(everything(study), key=lambda named: named.name != canonical(name))
+    candidates = sorted(everything(study), key=lambda table: table.name != canonical(name))
     # Another dataset can hold an equal table with other special missings, so the very file wins.
     candidates.sort(
-        key=lambda named: min(
-            (_distance(v, i) for v in named.all_versions for i in items if v.sha256 == i.sha256),
+        key=lambda table: min(
+            (_distance(v, i) for v in table.all_versions for i in items if v.sha256 == i.sha256),
             default=(True, True),
         )
     )
-    for named in candidates:
-        if any(_recorded(named, item) for item in items):
-            return replace(named, name=canonical(name))
+    for table in candidates:
+        if any(_recorded(table, item) for item in items):
+            return table.renamed(canonical(name))
     return look_up(study, name)
 
 
-def _recorded(named: Named, item: LoadRecord) -> Version | None:
-    exact = [version for version in named.all_versions if version.sha256 == item.sha256]
+def _recorded(table: Table, item: LoadRecord) -> Version | None:
+    exact = [version for version in table.all_versions if version.sha256 == item.sha256]
     exact.sort(key=lambda version: (*_distance(version, item), version.is_withdrawn))
-    converted = [version for version in named.all_versions if version.source_sha256 == item.sha256]
+    converted = [version for version in table.all_versions if version.source_sha256 == item.sha256]
     return next(iter(exact or converted[::-1]), None)
 
 
@@ -174,6 +166,6 @@ def _same_codes(version: Version, item: LoadRecord) -> bool:
     return version.parquet == item.version or not version.is_ours
 
 
-def _identity(named: Named, item: LoadRecord) -> tuple[str, str | None]:
-    version = _recorded(named, item)
+def _identity(table: Table, item: LoadRecord) -> tuple[str, str | None]:
+    version = _recorded(table, item)
     return item.sha256, version.companions.get(SPECIAL) if version else None

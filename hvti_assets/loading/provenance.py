@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import Any, Required, TypedDict, cast
 
 from hvti_assets.errors import HvtiError, count, file_errors, warn
 from hvti_assets.loading.choice import Choice
@@ -19,6 +19,26 @@ from hvti_assets.tables import Emphasis, Grid, Part
 FORMAT = 1
 MAX_BYTES = 16 << 20
 
+Standing = dict[str, dict[str, str]]
+"""The `kind`, `version` and `sha256` that each table of a study had, with its `state` if stale."""
+
+
+class SavedRecord(TypedDict, total=False):
+    """A record as it is saved. One of R's has `data`, and other keys besides."""
+
+    format: int
+    study: object
+    written: str
+    tool: str
+    data: Required[list[LoadRecord]]
+    upstream: list["Upstream"]
+
+
+class Upstream(TypedDict):
+    file: str
+    record: SavedRecord
+
+
 _STATES = {
     "current": "current",
     "waiting": "newer file waiting",
@@ -31,7 +51,7 @@ _STATES = {
 
 
 def describe_load(choice: Choice, selector: Selector, loaded: Loaded) -> LoadRecord:
-    version, dataset = choice.version, choice.named.dataset
+    version, dataset = choice.version, choice.table.dataset
     source: str | None
     if version is None:
         assert dataset is not None
@@ -49,8 +69,8 @@ def describe_load(choice: Choice, selector: Selector, loaded: Loaded) -> LoadRec
         "n_rows_kept": len(loaded.table) if loaded.where else None,
     }
     return LoadRecord(
-        dataset=choice.named.name,
-        kind=choice.named.kind,
+        dataset=choice.table.name,
+        kind=choice.table.kind,
         version=version.parquet if version else None,
         version_date=day,
         date_is=date_is,
@@ -71,9 +91,9 @@ class Provenance(Records[LoadRecord]):
         self,
         study: str,
         loads: Iterable[LoadRecord],
-        upstream: Iterable[dict[str, Any]] = (),
+        upstream: Iterable[Upstream] = (),
         pin: Path | None = None,
-        versions: Mapping[str, Mapping[str, Any]] | None = None,
+        versions: Standing | None = None,
     ) -> None:
         super().__init__(loads)
         self.study, self.upstream, self._pin = study, list(upstream), pin
@@ -169,25 +189,25 @@ def _in_brief(load: LoadRecord) -> str:
     return f"{load.dataset} ({', '.join(facts)})"
 
 
-def _state(item: Mapping[str, Any], unless: str = "") -> str | None:
+def _state(item: LoadRecord, unless: str = "") -> str | None:
     state, tag = str(item.get("state")), item.get("tag")
     if tag:
         return f"at {tag}" if state == "pinned" else f"at {tag}, {_STATES.get(state)}"
     return None if state == unless else _STATES.get(state)
 
 
-def _rows(item: Mapping[str, Any]) -> object:
+def _rows(item: LoadRecord) -> object:
     if "where" not in item:
         return item.get("n_rows")
     return f"{item['n_rows_kept']:,} of {item['n_rows']:,}, where {item['where']}"
 
 
-def _dated(item: Mapping[str, Any]) -> str:
+def _dated(item: LoadRecord) -> str:
     label = item.get("date_is", "version date")
     return f"{'' if label == 'version date' else label} {item.get('version_date', '')}".strip()
 
 
-def _grid(items: Iterable[Mapping[str, Any]]) -> Grid:
+def _grid(items: Iterable[LoadRecord]) -> Grid:
     rows = [
         (
             item["dataset"],
@@ -203,7 +223,7 @@ def _grid(items: Iterable[Mapping[str, Any]]) -> Grid:
     return Grid(("Dataset", "Version", "Version date", "Source", "Rows", "SHA-256", "State"), rows)
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> SavedRecord:
     """Read a saved record: ours, or the one that R's reports write."""
     with file_errors("read the provenance record"), path.open("rb") as file:
         data = file.read(MAX_BYTES + 1)
@@ -213,7 +233,7 @@ def read_record(path: Path) -> dict[str, Any]:
             isinstance(item["dataset"], str) and isinstance(item["sha256"], str)
             for item in record["data"]
         ):
-            return dict(record)
+            return cast(SavedRecord, {**record, "data": list(map(LoadRecord, record["data"]))})
     except (ValueError, LookupError, TypeError, RecursionError):
         pass
     raise HvtiError(

@@ -13,7 +13,7 @@ from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice, choose
 from hvti_assets.loading.labels import with_study_labels
 from hvti_assets.loading.pin import Pin
-from hvti_assets.loading.provenance import describe_load
+from hvti_assets.loading.provenance import Standing, describe_load
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.cutting import declaration_of
@@ -37,13 +37,13 @@ class Reader:
         """Each distinct load, in the order in which they were first made."""
         self.latest_loads: list[LoadRecord] = []
         """The same, in the order in which they were last made."""
-        self._stood: dict[str, dict[str, Any]] | None = None
+        self._stood: Standing | None = None
 
     def table(
         self, name: str, selector: Selector, final: bool, wanted: Wanted, study_labels: bool = False
     ) -> tuple[Choice, Loaded]:
         def read(study: StudyFolder, choice: Choice) -> Loaded:
-            with open_choice(study, choice, wanted.with_codes) as opened:
+            with open_choice(choice, wanted.with_codes) as opened:
                 keys = _key_columns(study) if wanted.where else set()
                 loaded = read_table(opened, choice, wanted, keys)
             if study_labels:
@@ -60,13 +60,10 @@ class Reader:
                 raise HvtiError(
                     f"{name} would be read from its source, which is no parquet. Use `load`."
                 )
-            with open_choice(study, choice, with_codes=False) as opened:
+            with open_choice(choice, with_codes=False) as opened:
                 loaded = read_table(opened, choice, Wanted([]))
             # A set's own file is overwritten by the next cut, and its kept copy never is.
-            layout, version = (
-                choice.master.layout if choice.master else study.layout,
-                choice.version,
-            )
+            version, layout = choice.version, choice.table.layout_of(choice.version)
             with open_checked(layout, version.lasting_name, version.sha256, "recent") as file:
                 return Path(file.name), loaded
 
@@ -75,30 +72,32 @@ class Reader:
         return path
 
     def special_missing(self, name: str, selector: Selector, final: bool) -> pa.Table:
-        choice, (codes, loaded) = self.read(name, selector, final, read_special)
+        choice, (codes, loaded) = self.read(
+            name, selector, final, lambda _, choice: read_special(choice)
+        )
         self._remember(choice, selector, loaded)
         return codes
 
     def columns(self, name: str, selector: Selector) -> list[Column]:
         def read(study: StudyFolder, choice: Choice) -> list[Column]:
-            with open_choice(study, choice, with_codes=False) as opened:
+            with open_choice(choice, with_codes=False) as opened:
                 return with_study_labels(study, opened.columns)
 
         return self.read(name, selector, False, read)[1]
 
     def attrition(self, name: str, selector: Selector) -> Attrition:
         def read(study: StudyFolder, choice: Choice) -> Attrition:
-            cut, name = _cut(choice), choice.named.name
+            cut, name = _cut(choice), choice.table.name
             is_stale = choice.state == "stale" and name in study.config.analysis_sets
             if is_stale and (refusal := declared_set(study, name).refusal):
                 raise HvtiError(refusal)  # Its counts of events may be the wrong way round.
-            return Attrition(read_sidecar(study.layout, cut).document)
+            return Attrition(read_sidecar(study.layout, cut))
 
         return self.read(name, selector, False, read)[1]
 
     def declaration(self, name: str, selector: Selector) -> dict[str, Any]:
         def read(study: StudyFolder, choice: Choice) -> dict[str, Any]:
-            return declaration_of(study, choice.named.name, _cut(choice))
+            return declaration_of(study, choice.table.name, _cut(choice))
 
         return self.read(name, selector, False, read)[1]
 
@@ -120,7 +119,7 @@ class Reader:
             warn(notice)
         return choice, result
 
-    def study_versions(self) -> dict[str, dict[str, Any]]:
+    def study_versions(self) -> Standing:
         """Return each table's version at the first read or, if it had none then, as it is now."""
         if self.pin:
             return self.pin.versions
@@ -140,18 +139,14 @@ class Reader:
 
 def _cut(choice: Choice) -> Version:
     if choice.version is None or not choice.version.is_cut:
-        raise HvtiError(f"{choice.named.name} is a dataset. Give the name of an analysis set.")
+        raise HvtiError(f"{choice.table.name} is a dataset. Give the name of an analysis set.")
     return choice.version
 
 
-def _standing(study: StudyFolder) -> dict[str, dict[str, Any]]:
+def _standing(study: StudyFolder) -> Standing:
     staleness, found = Staleness(study), {}
     for name, reference in standing_versions(study).items():
-        try:
-            is_stale = staleness.of(name) is not None
-        except HvtiError:
-            is_stale = True
-        found[name] = reference.as_keys() | ({"state": "stale"} if is_stale else {})
+        found[name] = reference.as_keys() | ({"state": "stale"} if staleness.of(name) else {})
     return found
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,12 +12,11 @@ from hvti_assets.errors import HvtiError, IntegrityError
 from hvti_assets.loading.choice import Choice
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import bar
-from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import open_arrival
-from hvti_assets.registry.source import dataset_state
-from hvti_assets.registry.stored import open_version
-from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.rules import Rule, RuleError, compile_rule, filter_batches
+from hvti_assets.registering.pending import arrival_of
+from hvti_assets.registry.source import is_registered_file
+from hvti_assets.rules.parser import RuleError
+from hvti_assets.rules.rule import Rule, compile_rule, filter_batches
 from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column
 
@@ -46,17 +44,16 @@ class Loaded:
 
 
 @contextmanager
-def open_choice(study: StudyFolder, choice: Choice, with_codes: bool) -> Iterator[Opened]:
-    version, dataset = choice.version, choice.named.dataset
+def open_choice(choice: Choice, with_codes: bool) -> Iterator[Opened]:
+    version, dataset = choice.version, choice.table.dataset
     if version:
         if with_codes and choice.codes_problem:
             raise IntegrityError(choice.codes_problem)
-        open_it = choice.master.open if choice.master else partial(open_version, study)
-        with open_it(version, "recent", with_codes) as opened:
+        with choice.table.open(version, "recent", with_codes) as opened:
             yield opened
         return
     assert dataset is not None
-    with open_arrival(FileArrival(study, dataset, dataset.delivery), bar) as (converted, opened):
+    with open_arrival(arrival_of(choice.table), bar) as (converted, opened):
         if choice.state != "working" and converted.source_sha256 != dataset.registered_sha256:
             raise HvtiError(f"{dataset.source.name} changed while it was being read. Try again.")
         yield replace(opened, sha256=converted.source_sha256)
@@ -66,7 +63,7 @@ def read_table(
     opened: Opened, choice: Choice, wanted: Wanted, keys: Collection[str] = ()
 ) -> Loaded:
     """`keys` are the columns that identify a patient, in lower case."""
-    name = choice.named.name
+    name = choice.table.name
     columns = opened.columns if wanted.columns is None else _chosen(opened, name, wanted.columns)
     names = [column.name for column in columns]
     codes = None
@@ -111,28 +108,25 @@ def _chosen(opened: Opened, table_name: str, names: Sequence[str]) -> list[Colum
     return [by_name[name] for name in dict.fromkeys(known[name] for name in names)]
 
 
-# The special missing codes of a version.
-
-
-def read_special(study: StudyFolder, choice: Choice) -> tuple[pa.Table, Loaded]:
+def read_special(choice: Choice) -> tuple[pa.Table, Loaded]:
     """Return the codes, and the load that they belong to."""
-    version, dataset, name = choice.version, choice.named.dataset, choice.named.name
+    version, dataset, name = choice.version, choice.table.dataset, choice.table.name
     if version and (version.is_cut or version.inputs):
         kind = "An analysis set" if version.is_cut else "A derived dataset"
         raise HvtiError(
             f"{kind} keeps no special missing codes. Ask the parent of {name} for them."
         )
-    loaded = _with_codes_alone(study, choice)
+    loaded = _with_codes_alone(choice)
     if version is None or version.is_ours:
         return loaded.special, loaded
-    if dataset is None or version != dataset.current or dataset_state(study, dataset) != "current":
+    if dataset is None or version != dataset.current or not is_registered_file(choice.table):
         raise HvtiError(
             f"R registered {version.parquet} and kept no special missing codes, and its source "
             f"has changed since. Choose a later version from `hvti history {name}`."
         )
-    return _with_codes_alone(study, replace(choice, version=None)).special, loaded
+    return _with_codes_alone(replace(choice, version=None)).special, loaded
 
 
-def _with_codes_alone(study: StudyFolder, choice: Choice) -> Loaded:
-    with open_choice(study, choice, with_codes=True) as opened:
+def _with_codes_alone(choice: Choice) -> Loaded:
+    with open_choice(choice, with_codes=True) as opened:
         return read_table(opened, choice, Wanted([], with_codes=True))

@@ -10,7 +10,7 @@ from hvti_assets.files.disk import entries
 from hvti_assets.files.fingerprint import stamp
 from hvti_assets.masters.config import MasterConfig
 from hvti_assets.masters.sas_code import COMPUTED, Log, Program, read_log, read_program
-from hvti_assets.masters.snapshots import Sidecar
+from hvti_assets.masters.snapshots import Lineage, Sidecar
 
 # Find the log of the SAS run that wrote a build, among those saved soon after it.
 
@@ -82,15 +82,6 @@ _STRENGTH = {"declared": 1, "program": 2, "log": 3}
 _MOST_NAMED = 5
 
 
-class Lineage(NamedTuple):
-    parent_master: str | None
-    parent_release: str | None
-    parent_source: str | None
-
-    def __str__(self) -> str:
-        return f"{self.parent_release or 'no release'} ({self.parent_source})"
-
-
 class _Evidence(NamedTuple):
     source: str
     members: set[str]
@@ -104,7 +95,7 @@ def find_lineage(master: MasterConfig, build: Path, mtime_ns: int) -> tuple[Line
     """Return a build's lineage, with notes. A current build whose parent is in doubt is refused."""
     parent, libref = master.parent_master, master.parent_libref
     if libref is None:
-        return Lineage(None, None, "none"), []
+        return _lineage(None, None, "none"), []
     is_current, found = build == master.current_file, find_log(master, build, mtime_ns)
     evidence = _from_log(found, build, libref)
     if is_current:
@@ -115,11 +106,11 @@ def find_lineage(master: MasterConfig, build: Path, mtime_ns: int) -> tuple[Line
     if declared and members and not computed and declared.lower() not in members:
         raise _contradiction(master, cause)
     if len(members) == 1 and not computed:
-        return Lineage(parent, members.pop(), source), notes
+        return _lineage(parent, members.pop(), source), notes
     if declared:
-        return Lineage(parent, declared.lower(), "declared"), []
+        return _lineage(parent, declared.lower(), "declared"), []
     if not is_current:
-        return Lineage(parent, None, "unknown"), [f"Its parent release is unknown: {cause}."]
+        return _lineage(parent, None, "unknown"), [f"Its parent release is unknown: {cause}."]
     raise HvtiError(
         f"The release of {parent} that {build.name} was built from cannot be decided: {cause}. "
         f"Set `parent_release` in {master.path}, then try again."
@@ -181,7 +172,7 @@ def reconcile(
 
     Logs are overwritten and programs edited, so only stronger evidence replaces the record.
     """
-    recorded = Lineage(*map(sidecar["lineage"].get, Lineage._fields))
+    recorded = sidecar.lineage
     then, now = (_STRENGTH.get(str(lineage.parent_source), 0) for lineage in (recorded, found))
     differs = str(recorded.parent_release).lower() != str(found.parent_release).lower()
     if (
@@ -194,6 +185,10 @@ def reconcile(
         raise _contradiction(master, f"this build's snapshot records {recorded}")
     note = f"The parent release stays {recorded}, though today's evidence gives {found}."
     return recorded, [note] if differs and now > 0 else []
+
+
+def _lineage(master: str | None, release: str | None, evidence: str) -> Lineage:
+    return Lineage(parent_master=master, parent_release=release, parent_source=evidence)
 
 
 def _listed(members: set[str]) -> str:

@@ -8,28 +8,24 @@ the next run can repeat the steps before it.
 import json
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from itertools import chain, count
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import Access, create_private, share_record
 from hvti_assets.files.disk import entries, make_folder, rename, sync_file, sync_folder
 from hvti_assets.files.staging import locked
-from hvti_assets.masters.config import PRIMARY, MasterConfig
-from hvti_assets.masters.snapshots import Sidecar, Slot, owns, slots
-from hvti_assets.names import ColumnNames
+from hvti_assets.masters.config import MasterConfig
+from hvti_assets.masters.snapshots import Sidecar, Slot, slots
 from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names
-from hvti_assets.review.keys import count_key
 
 
 def write_sidecar(slot: Slot, sidecar: Sidecar, scratch: Path) -> None:
     staged = scratch / "sidecar"
-    staged.write_text(json.dumps(sidecar, indent=2) + "\n", "ascii")
+    staged.write_text(json.dumps(sidecar.model_dump(exclude_unset=True), indent=2) + "\n", "ascii")
     share_record(staged, slot.folder)
     _land(staged, slot.meta)
 
@@ -66,7 +62,7 @@ def _land(staged: Path, target: Path) -> None:
 
 
 def _archive(slot: Slot, sidecar: Sidecar, scratch: Path) -> Slot:
-    kept = _archive_slot(slot, datetime.fromisoformat(sidecar["pipeline"]["written"]), sidecar)
+    kept = _archive_slot(slot, datetime.fromisoformat(sidecar.pipeline.written), sidecar)
     if not kept.parquet.exists():
         write_sidecar(kept, _as_archived(slot, sidecar, kept), scratch)
         if slot.special.exists():
@@ -80,9 +76,9 @@ def _archive(slot: Slot, sidecar: Sidecar, scratch: Path) -> Slot:
 
 def _as_archived(slot: Slot, sidecar: Sidecar, kept: Slot) -> Sidecar:
     """Return the sidecar for the archive. It says so if it goes there with no parquet."""
-    archived = {**sidecar, "parquet": kept.parquet.name}
+    archived = sidecar.updated(parquet=kept.parquet.name)
     if not (slot.parquet.exists() or kept.parquet.exists()):
-        archived["pipeline"] = sidecar["pipeline"] | {"no_parquet": True}
+        return archived.with_pipeline(no_parquet=True)
     return archived
 
 
@@ -121,10 +117,10 @@ def _archive_slot(slot: Slot, date: datetime, sidecar: Sidecar | None) -> Slot:
 
 
 def _contents(sidecar: Sidecar) -> tuple[str, str]:
-    return sidecar["source_sha256"], sidecar["parquet_sha256"]
+    return sidecar.source_sha256, sidecar.parquet_sha256
 
 
-# Which name a build's snapshot goes by. A sidecar records its build, so a name stays put.
+# Naming. A sidecar records its build, so a snapshot's name stays put.
 
 LOCKS_NAME = ".hvti-locks"
 
@@ -149,8 +145,8 @@ def _current_slot(
 ) -> Slot:
     slot = Slot(out, build.stem)
     if sidecar := slot.finished():
-        other = sidecar["pipeline"].get("master", master.name)
-        if other != master.name and sidecar["source_sha256"] != checksum():
+        other = sidecar.pipeline.master or master.name
+        if other != master.name and sidecar.source_sha256 != checksum():
             raise HvtiError(
                 f"{slot.parquet} is a snapshot of {other}, not of {master.name}. Give each master "
                 "an output folder of its own."
@@ -171,7 +167,7 @@ def _historical_slot(
         and (sidecar := slot.sidecar())
     }
     for slot, sidecar in held.items():
-        if owns(master, build, sidecar):
+        if sidecar.is_of(master, build):
             return slot
 
     namesakes = [file for file in master.history_files() if file.stem.lower() == stem]
@@ -179,31 +175,15 @@ def _historical_slot(
         if not slot.name.lower().startswith(stem):
             continue
         # R does not record a build's folder, and a build may have been moved to another.
-        recorded = sidecar["pipeline"].get("build")
+        recorded = sidecar.pipeline.build
         if recorded is None and slot.name == build.stem and namesakes == [build]:
             return slot
-        is_claimed = any(owns(master, file, sidecar) for file in namesakes)
+        is_claimed = any(sidecar.is_of(master, file) for file in namesakes)
         same_name = Path(str(recorded or slot.parquet)).stem.lower() == stem
-        if same_name and not is_claimed and sidecar["source_sha256"] == checksum():
+        if same_name and not is_claimed and sidecar.source_sha256 == checksum():
             return slot
 
     taken = {reserved, *(slot.name.lower() for slot in held)}
     longer = f"{build.stem}__" + re.sub(r"[^\w-]+", "_", build.parent.name)
     names = chain([build.stem, longer], (f"{longer}_{number}" for number in count(2)))
     return Slot(out, next(name for name in names if name.lower() not in taken))
-
-
-# Whether a master's keys identify the rows of a snapshot.
-
-
-def key_verdicts(parquet: Path, keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    with pq.ParquetFile(parquet) as file:
-        return {name: _verdict(file, key, name == PRIMARY) for name, key in keys.items()}
-
-
-def _verdict(file: pq.ParquetFile, key: Sequence[str], primary: bool) -> str:
-    spelled = ColumnNames(file.schema_arrow.names)
-    if spelled.first_absent(key):
-        return "absent"
-    counts = count_key(file, [spelled[part] for part in key])
-    return "not unique" if counts.complete_repeats or (primary and counts.incomplete) else "unique"

@@ -2,46 +2,138 @@
 
 import json
 import re
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, file_errors
+from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries
-from hvti_assets.files.fingerprint import hash_now, remembered, sha256, stamp
 from hvti_assets.files.staging import stagings
 from hvti_assets.masters.config import MasterConfig, read_master
-from hvti_assets.progress import Progress, quiet
-from hvti_assets.registry.access import not_permitted
 from hvti_assets.registry.config import CONFIG_NAME
-from hvti_assets.registry.layout import ARCHIVE_NAME, META, Layout
-from hvti_assets.registry.source import FileState
-from hvti_assets.registry.stored import Hashing
+from hvti_assets.registry.deliveries import Delivery
+from hvti_assets.registry.layout import META, Layout
+from hvti_assets.registry.stored import Descriptions, Hashing, open_parquet
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import SPECIAL, Version
-from hvti_assets.results import Finding, drop_nulls
+from hvti_assets.registry.table import Table, look_up
+from hvti_assets.registry.version import SPECIAL, SourceRecord, Version
+from hvti_assets.results import drop_nulls
+from hvti_assets.sources.parquet.reader import Opened
 
-if TYPE_CHECKING:
-    from hvti_assets.sources.parquet.reader import Opened
+_AUDITED = (
+    *("reader", "missing_sha256", "review", "accepted", "accepted_by"),
+    *("registered_by", "by", "actor", "message", "tool", "dagster_run"),
+)
+"""The keys of a sidecar's `pipeline` that the history shows."""
 
 
-# A snapshot's files, and the `.meta.json` that describes them.
+# The sidecar
 
-PARQUET = ".parquet"
 
-Sidecar = dict[str, Any]
+def _iso_time(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
 
-_REQUIRED = {
-    "source_sha256": str,
-    "parquet_sha256": str,
-    "n_rows": int,
-    "n_cols": int,
-    "lineage": dict,
-    "keys": dict,
-    "pipeline": dict,
-}
+
+class _Part(BaseModel):
+    """Keys that we do not know are kept, and those that were never set are not written."""
+
+    model_config = ConfigDict(extra="allow", frozen=True)
+
+    def updated(self, **keys: object) -> Self:
+        return self.model_validate(self.model_dump(exclude_unset=True) | keys)
+
+
+class Described(_Part):
+    variable: str
+    label: JsonValue = None
+    sas_format: JsonValue = None
+    sas_type: JsonValue = None
+    r_class: JsonValue = None
+
+
+class Lineage(_Part):
+    """The release of its parent master that a build was made from, and the evidence for it."""
+
+    parent_master: str | None = None
+    parent_release: str | None = None
+    parent_source: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.parent_release or 'no release'} ({self.parent_source})"
+
+
+class Pipeline(_Part):
+    """What we add to R's sidecar. Who took the snapshot, and its review, are further keys."""
+
+    master: str | None = None
+    build: str | None = None
+    """The build's path in the builds folder. None until we have looked at a snapshot of R's."""
+    source_size: int | None = None
+    source_mtime_ns: int | None = None
+    sample_sha256: str | None = None
+    key_columns: dict[str, list[str]] | None = None
+    written: Annotated[str, AfterValidator(_iso_time)]
+    missing_sha256: str | None = None
+    encoding: str | None = None
+    row_layout: str | None = None
+    reader: str | None = None
+    notes: list[str] = Field(default_factory=list)
+    no_parquet: bool = False
+    """Whether it was archived after its parquet had gone."""
+
+
+class Sidecar(_Part):
+    """The `.meta.json` beside a snapshot."""
+
+    source: str | None = None
+    source_sha256: str
+    parquet: str | None = None
+    parquet_sha256: str
+    n_rows: int
+    n_cols: int
+    columns: list[Described] = Field(default_factory=list)
+    lineage: Lineage
+    keys: dict[str, str]
+    """The verdict on each key."""
+    pipeline: Pipeline
+
+    def with_pipeline(self, **keys: object) -> "Sidecar":
+        return self.updated(pipeline=self.pipeline.updated(**keys))
+
+    def is_of(self, master: MasterConfig, build: Path) -> bool:
+        return (self.pipeline.master, self.pipeline.build) == (
+            master.name,
+            master.build_name(build),
+        )
+
+    @property
+    def source_record(self) -> SourceRecord:
+        ours = self.pipeline
+        settings = drop_nulls({"encoding": ours.encoding, "row_layout": ours.row_layout})
+        return SourceRecord(
+            sha256=self.source_sha256,
+            size=ours.source_size,
+            mtime=ours.source_mtime_ns / 1e9 if ours.source_mtime_ns else None,
+            sample_sha256=ours.sample_sha256,
+            settings=settings if "encoding" in ours.model_fields_set else None,
+            # Only a large build is sampled, and it is too large to hash for each new reader.
+            trusts_stamp=ours.sample_sha256 is not None,
+        )
+
+
+def timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds")
+
+
+# The files
 
 
 @dataclass(frozen=True)
@@ -53,7 +145,7 @@ class Slot:
 
     @property
     def parquet(self) -> Path:
-        return self.folder / (self.name + PARQUET)
+        return self.folder / f"{self.name}.parquet"
 
     @property
     def meta(self) -> Path:
@@ -66,23 +158,17 @@ class Slot:
     def files(self) -> tuple[Path, Path, Path]:
         return self.parquet, self.meta, self.special
 
-    def checksums(self, sidecar: Sidecar) -> dict[Path, str | None]:
-        """Return what the sidecar records for each data file. R writes no special missings."""
-        return {
-            self.parquet: sidecar["parquet_sha256"],
-            self.special: sidecar["pipeline"].get("missing_sha256"),
-        }
+    def absence_notice(self) -> str:
+        advice = f"Restore it from a backup, {TELL_DATA_MANAGER}."
+        return f"{self.parquet.name} is missing from {self.folder}. {advice}"
 
     def sidecar(self) -> Sidecar | None:
-        """Return the sidecar if it is whole. One of R's gets a `pipeline` with what is known."""
+        """Return the sidecar if it is whole. One of R's is dated by its file."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-            sidecar = {"pipeline": {}, **json.loads(self.meta.read_bytes())}
-            if all(isinstance(sidecar.get(key), kind) for key, kind in _REQUIRED.items()):
-                written = timestamp(datetime.fromtimestamp(self.meta.stat().st_mtime, UTC))
-                known = {"source_size": None, "source_mtime_ns": None, "written": written}
-                pipeline = known | sidecar.pop("pipeline")
-                datetime.fromisoformat(pipeline["written"])
-                return {**sidecar, "pipeline": pipeline}
+            keys = {"pipeline": {}, **json.loads(self.meta.read_bytes())}
+            written = timestamp(datetime.fromtimestamp(self.meta.stat().st_mtime, UTC))
+            known = {"source_size": None, "source_mtime_ns": None, "written": written}
+            return Sidecar.model_validate(keys | {"pipeline": known | keys["pipeline"]})
         return None
 
     def finished(self) -> Sidecar | None:
@@ -91,150 +177,164 @@ class Slot:
         return sidecar if self.parquet.is_file() else None
 
 
-def timestamp(moment: datetime) -> str:
-    return moment.isoformat(timespec="seconds")
-
-
-def owner(master: MasterConfig, build: Path) -> dict[str, str]:
-    """Return the keys of `pipeline` that say whose snapshot it is."""
-    return {"master": master.name, "build": master.build_name(build)}
-
-
-def owns(master: MasterConfig, build: Path, sidecar: Sidecar) -> bool:
-    return all(sidecar["pipeline"].get(key) == name for key, name in owner(master, build).items())
-
-
 def slots(folder: Path) -> list[Slot]:
     names = (entry.name for entry in entries(folder))
     return [Slot(folder, name.removesuffix(META)) for name in names if name.endswith(META)]
 
 
-def current_snapshot(master: MasterConfig, out_dir: Path | None = None) -> Sidecar | None:
-    """Return the sidecar of the current build's finished snapshot. Nothing is hashed."""
-    with file_errors(f"read the snapshot of {master.name}"):
-        sidecar = Slot(out_dir or master.default_out, master.current_file.stem).finished()
-    if sidecar and "build" in sidecar["pipeline"]:  # R records no owner.
-        return sidecar if owns(master, master.current_file, sidecar) else None
-    return sidecar
-
-
-def earlier_snapshots(master: MasterConfig, out_dir: Path | None = None) -> list[Sidecar]:
-    """Return the sidecars of the current build's archived snapshots, newest first.
-
-    Each one's `parquet` is its path from `out_dir`.
-    """
-    dated = re.compile(rf"{re.escape(master.current_file.stem)}_(\d{{8}})(?:_r(\d+))?")
-    found = {}
-    with file_errors(f"read the earlier snapshots of {master.name}"):
-        for slot in slots((out_dir or master.default_out) / ARCHIVE_NAME):
-            if (name := dated.fullmatch(slot.name)) and (sidecar := slot.finished()):
-                sidecar["parquet"] = f"{ARCHIVE_NAME}/{slot.parquet.name}"
-                found[name[1], int(name[2] or 1)] = sidecar
-    return [found[order] for order in sorted(found, reverse=True)]
-
-
-# A master's snapshots as versions, to be listed and opened as a study's are.
-
-_AUDITED = (
-    *("reader", "missing_sha256", "review", "accepted", "accepted_by"),
-    *("registered_by", "by", "actor", "message", "tool", "dagster_run"),
-)
-
-
-@dataclass(frozen=True)
-class MasterFolder:
-    """A master, and the folder of its snapshots. Every method reads the disk afresh."""
-
-    config: MasterConfig
-    out: Path
+class Snapshot(NamedTuple):
+    slot: Slot
+    sidecar: Sidecar
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.config.path.parent, self.out)
+    def version(self) -> Version:
+        sidecar, ours = self.sidecar, self.sidecar.pipeline
+        source, written = sidecar.source_record, ours.model_dump(exclude_unset=True)
+        day = str(date.fromtimestamp(source.mtime)) if source.mtime else ours.written[:10]
+        keys = {
+            "file": ours.build or sidecar.source or self.slot.parquet.name,
+            "parquet": self.slot.parquet.name,
+            "sha256": sidecar.parquet_sha256,
+            "source_sha256": sidecar.source_sha256,
+            "extract_date": day,
+            "n_rows": sidecar.n_rows,
+            "n_cols": sidecar.n_cols,
+            "parent_release": sidecar.lineage.parent_release,
+            "registered_at": ours.written,
+            "tool": "hvti-assets" if ours.reader else None,
+            **{key: written[key] for key in _AUDITED if key in written},
+        }
+        return replace(Version.of(drop_nulls(keys)), source=source)
 
-    def current(self) -> Version | None:
-        sidecar = current_snapshot(self.config, self.out)
-        return _version(f"{self.config.current_file.stem}.parquet", sidecar) if sidecar else None
+    def descriptions(self) -> Descriptions:
+        described = {}
+        for column in self.sidecar.columns:
+            facts = {"label": column.label, "format": column.sas_format}
+            described[column.variable.lower()] = {
+                key: text for key, text in facts.items() if isinstance(text, str)
+            }
+        return described
 
-    def earlier(self) -> list[Version]:
-        """Return the snapshots that the current build's has replaced, newest first."""
-        sidecars = earlier_snapshots(self.config, self.out)
-        return [_version(Path(sidecar["parquet"]).name, sidecar) for sidecar in sidecars]
 
-    def historical(self) -> list[Version]:
-        """Return the snapshots of the historical builds, the latest build first."""
+# The table
+
+
+class MasterTable(Table):
+    """A master, with the snapshots in its output folder. Each part is read when first needed."""
+
+    kind = "master"
+
+    def __init__(self, config: MasterConfig, out: Path | None = None) -> None:
+        self.config, self.name, self.file_mode = config, config.name, config.file_mode
+        self.layout = Layout(config.path.parent, out or config.default_out)
+        self.deliveries, self.options = [Delivery(config.current_file)], config.read_options
+        self.settings = drop_nulls({"encoding": config.encoding, "row_layout": config.row_layout})
+
+    def reread(self) -> "MasterTable":
+        return MasterTable(self.config, self.layout.folder)
+
+    @cached_property
+    def snapshot(self) -> Snapshot | None:
+        """The finished snapshot of the current build."""
+        build = self.config.current_file
+        slot = Slot(self.layout.folder, build.stem)
+        with file_errors(f"read the snapshot of {self.config.name}"):
+            sidecar = slot.finished()
+        if sidecar and (sidecar.pipeline.build is None or sidecar.is_of(self.config, build)):
+            return Snapshot(slot, sidecar)
+        return None
+
+    @cached_property
+    def all_snapshots(self) -> list[Snapshot]:
+        """All that have a whole sidecar, archived and unfinished ones too."""
         with file_errors(f"read the snapshots of {self.config.name}"):
-            found = [
-                _version(slot.parquet.name, sidecar)
-                for slot in slots(self.out)
-                if slot.name != self.config.current_file.stem and (sidecar := slot.finished())
-            ]
-        return sorted(found, key=lambda version: (version.date, version.parquet), reverse=True)
+            every = [*slots(self.layout.folder), *slots(self.layout.archive)]
+            return [Snapshot(slot, sidecar) for slot in every if (sidecar := slot.sidecar())]
 
+    @cached_property
+    def earlier(self) -> list[Snapshot]:
+        """Those that the current build's has replaced, newest first."""
+        dated = re.compile(rf"{re.escape(self.config.current_file.stem)}_(\d{{8}})(?:_r(\d+))?")
+        found = {}
+        for snapshot in self._finished_in(self.layout.archive):
+            if name := dated.fullmatch(snapshot.slot.name):
+                found[name[1], int(name[2] or 1)] = snapshot
+        return [found[order] for order in sorted(found, reverse=True)]
+
+    @cached_property
+    def historical(self) -> list[Snapshot]:
+        """Those of the historical builds, the latest build first."""
+        own = self.config.current_file.stem
+        found = [one for one in self._finished_in(self.layout.folder) if one.slot.name != own]
+        return sorted(found, key=lambda one: (one.version.date, one.slot.parquet), reverse=True)
+
+    def _finished_in(self, folder: Path) -> list[Snapshot]:
+        inside = (one for one in self.all_snapshots if one.slot.folder == folder)
+        return [snapshot for snapshot in inside if snapshot.slot.parquet.is_file()]
+
+    @property
+    def is_being_written(self) -> bool:
+        """Whether a snapshot is under way or was killed, so that a sidecar may lie alone."""
+        return bool(stagings(self.layout.folder))
+
+    @property
+    def current(self) -> Version | None:
+        return self.snapshot.version if self.snapshot else None
+
+    @cached_property
     def versions(self) -> list[Version]:
-        return [*filter(None, [self.current()]), *self.earlier(), *self.historical()]
+        snapshots = (self.snapshot, *self.earlier, *self.historical)
+        return [snapshot.version for snapshot in snapshots if snapshot]
 
-    def state(self, progress: Progress) -> FileState:
-        """Say how the current build stands to its snapshot. It is hashed unless its size tells."""
-        build, sidecar = self.config.current_file, current_snapshot(self.config, self.out)
-        now = stamp(build)
-        if now is None:
-            return "missing"
-        if sidecar is None:
-            return "new"
-        if sidecar["pipeline"]["source_size"] not in (None, now.size):
-            return "waiting"
-        return "current" if hash_now(build, progress)[1] == sidecar["source_sha256"] else "waiting"
-
-    def looks_rebuilt(self) -> bool:
-        """Say whether the current build is known to differ, without reading so large a file."""
-        build, sidecar = self.config.current_file, current_snapshot(self.config, self.out)
-        with suppress(OSError):
-            if sidecar and (now := stamp(build)):
-                if checksum := remembered(build, now):
-                    return bool(checksum != sidecar["source_sha256"])
-                return sidecar["pipeline"]["source_size"] not in (None, now.size)
-        return False
+    @property
+    def command(self) -> str:
+        return f"hvti snapshot {self.config.path}"
 
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = True
-    ) -> "AbstractContextManager[Opened]":
-        from hvti_assets.registry.stored import Descriptions, open_parquet
+    ) -> AbstractContextManager[Opened]:
+        descriptions = self._snapshot_of(version).descriptions
+        return open_parquet(self.layout_of(version), version, descriptions, hashing, with_codes)
 
-        def described_by_r() -> Descriptions:
-            name = version.parquet.removesuffix(".parquet")
-            sidecar = Slot(self.out, name).finished() or Slot(self.layout.archive, name).finished()
-            return {
-                column["variable"].lower(): drop_nulls(
-                    {"label": column.get("label"), "format": column.get("sas_format")}
-                )
-                for column in (sidecar or {}).get("columns", [])
-            }
+    def access_from(self, sources: Sequence[Path]) -> Access:
+        above_master = self.layout.root.parent
+        common = Access.common_to(
+            Access.of(one, self.layout.folder, above_master) for one in sources
+        )
+        return common.unless_set(self.file_mode)
 
-        return open_parquet(self.layout, version, described_by_r, hashing, with_codes)
+    def layout_of(self, version: Version) -> Layout:
+        """A historical build's snapshot may have the name of one in the archive."""
+        return Layout(self.layout.root, self._snapshot_of(version).slot.folder)
+
+    def _snapshot_of(self, version: Version) -> Snapshot:
+        if self.snapshot and version == self.current:
+            return self.snapshot
+        return next(
+            one
+            for one in self.all_snapshots
+            if (one.slot.parquet.name, one.sidecar.parquet_sha256)
+            == (version.parquet, version.sha256)
+        )
+
+    def sources_of(self, version: Version) -> list[Delivery]:
+        return [Delivery(self.config.builds_folder / version.file)]
+
+    def current_of_each_file(self) -> list[Version]:
+        return [one.version for one in (self.snapshot, *self.historical) if one]
+
+    def lost_files(self) -> dict[str, str]:
+        """Its versions are the finished snapshots, so a lost parquet shows by its sidecar."""
+        expected = [one.slot for one in self.all_snapshots if not one.sidecar.pipeline.no_parquet]
+        with file_errors(f"list the snapshots of {self.config.name}"):
+            alone = [slot for slot in expected if not slot.parquet.exists()]
+            if not alone or self.is_being_written:
+                return {}
+            gone = [slot for slot in alone if not slot.parquet.exists()]
+        return {slot.parquet.name: slot.absence_notice() for slot in gone}
 
 
-def _version(parquet: str, sidecar: Sidecar) -> Version:
-    ours = sidecar["pipeline"]
-    modified = ours["source_mtime_ns"]
-    keys = {
-        "file": ours.get("build") or sidecar.get("source") or parquet,
-        "parquet": parquet,
-        "sha256": sidecar["parquet_sha256"],
-        "source_sha256": sidecar["source_sha256"],
-        "extract_date": date.fromtimestamp(modified / 1e9) if modified else ours["written"][:10],
-        "n_rows": sidecar["n_rows"],
-        "n_cols": sidecar["n_cols"],
-        "parent_release": sidecar["lineage"].get("parent_release"),
-        "registered_at": ours["written"],
-        "tool": "hvti-assets" if "reader" in ours else None,
-        **{key: ours[key] for key in _AUDITED if key in ours},
-    }
-    keys["extract_date"] = str(keys["extract_date"])
-    return Version.of(drop_nulls(keys))
-
-
-def declared_master(study: StudyFolder, name: str) -> MasterFolder | None:
+def declared_master(study: StudyFolder, name: str) -> MasterTable | None:
     """Return the master that a study declares under this name, if it does."""
     place = study.config.pipeline.masters.get(name.lower())
     if place is None:
@@ -245,66 +345,9 @@ def declared_master(study: StudyFolder, name: str) -> MasterFolder | None:
         raise HvtiError(
             f"`pipeline.masters.{name.lower()}` in {CONFIG_NAME} cannot be used. {error}"
         ) from None
-    return MasterFolder(config, config.default_out)
+    return MasterTable(config).renamed(name.lower())
 
 
-# Check a master's snapshots against their sidecars.
-
-
-def verify_snapshots(master: MasterConfig, out: Path | None = None) -> list[Finding]:
-    """Return a finding for each snapshot file in a master's output folder."""
-    out = out or master.default_out
-    with file_errors(f"verify the snapshots of {master.name}"):
-        return [
-            finding
-            for folder in (out, out / ARCHIVE_NAME)
-            for slot in slots(folder)
-            for finding in _findings(slot, out)
-        ]
-
-
-def soundness(slot: Slot, sidecar: Sidecar, progress: Progress = quiet) -> dict[Path, bool]:
-    """Say of each of a snapshot's data files whether it is as this sidecar says."""
-    found = {}
-    for path, checksum in slot.checksums(sidecar).items():
-        if checksum is not None:
-            try:
-                found[path] = sha256(path, progress) == checksum
-            except (FileNotFoundError, IsADirectoryError):
-                found[path] = False
-    return found
-
-
-def _findings(slot: Slot, out: Path) -> list[Finding]:
-    try:
-        found = [_finding(path, sound) for path, sound in _settled_soundness(slot).items()]
-        return found or _without_parquet(slot, out)
-    except PermissionError as error:
-        return [not_permitted(slot.parquet.name, Path(error.filename or slot.parquet).name)]
-
-
-def _without_parquet(slot: Slot, out: Path) -> list[Finding]:
-    """A sidecar lies alone while a snapshot is being placed, and after its parquet is deleted."""
-    is_being_placed, sidecar = bool(stagings(out)), slot.sidecar()
-    if sidecar is None or sidecar["pipeline"].get("no_parquet") or slot.parquet.is_file():
-        return []
-    if is_being_placed:
-        message = "It is not there, and a snapshot is under way or was killed. Run `hvti snapshot`."
-        return [Finding(slot.parquet.name, "PENDING", message)]
-    return [_finding(slot.parquet, sound=False)]
-
-
-def _settled_soundness(slot: Slot) -> dict[Path, bool]:
-    """Check without the lock. A snapshot that was replaced meanwhile is not damaged."""
-    while sidecar := slot.finished():
-        found = soundness(slot, sidecar)
-        if all(found.values()) or slot.finished() == sidecar:
-            return found
-    return {}
-
-
-def _finding(path: Path, sound: bool) -> Finding:
-    if sound:
-        return Finding(path.name, "OK", "Matches its checksum.", routine=True)
-    fault = f"{path} is missing or has changed. Restore it from a backup, {TELL_DATA_MANAGER}."
-    return Finding(path.name, "FAIL", fault)
+def find_table(study: StudyFolder, name: str) -> Table:
+    """Return any table that a study can read: one of its own, or a master that it declares."""
+    return declared_master(study, name) or look_up(study, name)

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from hvti_assets.errors import HvtiError, IntegrityError
+from hvti_assets.errors import HvtiError, IntegrityError, is_lack_of_permission
+from hvti_assets.health.permissions import not_permitted
 from hvti_assets.health.verify import tallied, verify_study
 from hvti_assets.mirror.index import Index, checked_blocks, describe_lag, read_index
 from hvti_assets.mirror.store import Address, Store, mirror_of, open_store
 from hvti_assets.progress import Progress
-from hvti_assets.registry.access import not_permitted
 from hvti_assets.registry.config import read_config
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.results import Finding, Records
@@ -54,7 +54,7 @@ def _verify_files(store: Store, index: Index, progress: Progress) -> list[Findin
         except IntegrityError as error:
             findings.append(Finding(label, "FAIL", str(error)))
         except HvtiError as error:
-            if not isinstance(error.__context__, PermissionError):
+            if not is_lack_of_permission(error):
                 raise
             findings.append(not_permitted(label, name))
         else:

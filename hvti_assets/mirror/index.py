@@ -14,12 +14,13 @@ from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, fil
 from hvti_assets.files.access import Access
 from hvti_assets.files.yaml_io import MAX_BYTES, FileName
 from hvti_assets.health.git_check import lasting_facts
+from hvti_assets.health.history import saved_records
 from hvti_assets.mirror.store import BRIEF, Address, Store, mirror_of, open_store
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, MIRROR_INDEX_NAME, is_dated
 from hvti_assets.registry.manifest import Manifest
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import SIDECAR, Version, companion
+from hvti_assets.registry.version import Version
 
 # A mirror's index: the study as of its last push. Writing it is that push's commit.
 #
@@ -154,15 +155,12 @@ def registered_files(manifest: Manifest) -> dict[str, Registered]:
         if version.is_purged:
             continue
         kept = version.kept_files()
-        files: dict[str, str | None] = {**kept, **version.files()}
-        if version.is_cut:
-            files.setdefault(companion(version.parquet, SIDECAR), None)
-        for name, checksum in files.items():
+        for name, checksum in {**kept, **version.files_to_check()}.items():
             is_archived = name in kept or version.parquet not in in_place
             found.setdefault(name, Registered(name, checksum, version, is_archived))
     for entry in manifest.entries:
-        if entry.form == "flat" and entry.source_sha256:
-            found[entry.file] = Registered(entry.file, entry.source_sha256, None, False)
+        if entry.form == "flat" and entry.source.sha256:
+            found[entry.file] = Registered(entry.file, entry.source.sha256, None, False)
     return found
 
 
@@ -185,10 +183,6 @@ def read_documents(study: StudyFolder) -> dict[str, bytes]:
 
 def read_records(study: StudyFolder) -> dict[str, bytes]:
     """Return the provenance records that are saved in the study, by their paths from its folder."""
-    from hvti_assets.health.history import (
-        saved_records,  # Dagster's definitions must not load Arrow.
-    )
-
     with file_errors("read the saved records"):
         return {
             path.relative_to(study.root).as_posix(): path.read_bytes()
@@ -227,7 +221,7 @@ def events(manifest: Manifest) -> list[str]:
         if version.is_purged:
             found.append(f"the purge of {name} at {record.purged_at}")
     found += [f"the tag {t.name} made at {t.record.tagged_at}" for t in manifest.tags.values()]
-    found += [f"an export at {export.get('exported_at')}" for export in manifest.exports]
+    found += [f"an export at {export.at}" for export in manifest.exports]
     return list(dict.fromkeys(found))
 
 

@@ -27,8 +27,6 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Selector
 from hvti_assets.sources.parquet.reader import as_arrow_file
 
-# Read a study from its mirror. Its files are held in memory, unless a cache was asked for.
-
 _REMEMBERED_BYTES = 1 << 20
 
 
@@ -78,7 +76,8 @@ class Pushed:
         root = Path(f"{self._mirror.address.scheme}:", self._mirror.address.path.lstrip("/"))
         layout, config = Layout(root, root / "datasets", remote=self), self._config()
         manifest = Manifest(layout.manifest, self.document(MANIFEST_NAME))
-        return StudyFolder(layout, config, manifest, find_datasets(layout, config, manifest))
+        datasets = find_datasets(layout, config, manifest)
+        return StudyFolder(layout, config, manifest, datasets, self._mirror.study)
 
     def _config(self) -> StudyConfig:
         """Return the settings, with each query inline and each master by its full path."""
@@ -98,9 +97,6 @@ class Pushed:
         }
         pipeline = config.pipeline.model_copy(update={"derived": derived, "masters": masters})
         return config.model_copy(update={"pipeline": pipeline})
-
-    def reread(self) -> StudyFolder:
-        return self._mirror.study()
 
     def is_outdated(self) -> bool:
         return read_index(self._store) != self._index

@@ -8,7 +8,7 @@ import dagster as dg
 
 from hvti_assets.orchestration.event_log import Records, report_verdicts
 from hvti_assets.orchestration.items import WAITING, Item
-from hvti_assets.orchestration.verdicts import Basis, Verdict
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
 from hvti_assets.orchestration.wording import digest
 
 MAX_ATTEMPTS = 3
@@ -35,7 +35,7 @@ _UNFINISHED = [
 class Work:
     item: Item
     check: str
-    basis: Basis
+    inputs: CheckInputs
     make: bool
     """False to run only the check."""
     is_urgent: bool
@@ -45,14 +45,14 @@ class Work:
     @property
     def token(self) -> str:
         return (
-            self.basis.subject[:_SUBJECT_LENGTH]
-            + digest(self.item.key.path, self.check, self.basis, self.make)[:6]
+            self.inputs.subject[:_SUBJECT_LENGTH]
+            + digest(self.item.key.path, self.check, self.inputs, self.make)[:6]
         )
 
 
-def is_launched_for(run: dg.DagsterRun, basis: Basis) -> bool:
+def is_launched_for(run: dg.DagsterRun, inputs: CheckInputs) -> bool:
     """Say whether the files are still those that the sensor had seen settle."""
-    return basis.subject[:_SUBJECT_LENGTH] in subjects(run)
+    return inputs.subject[:_SUBJECT_LENGTH] in subjects(run)
 
 
 def subjects(run: dg.DagsterRun) -> list[str]:

@@ -10,24 +10,32 @@ from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import dagster as dg
 
 from hvti_assets.errors import HvtiError, count
-from hvti_assets.health.assess import TROUBLES, Concern, unreadable, unsupported_files
+from hvti_assets.health.assess import TROUBLES, Concern, StudyAssessor, unreadable
 from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import STUDY_TAG, WORK_TAG, subjects
 from hvti_assets.orchestration.discovery import Folder, Folders, all_items, discover
 from hvti_assets.orchestration.event_log import Records, check_keys, report_verdicts
 from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
+from hvti_assets.orchestration.pages import Metadata
 from hvti_assets.orchestration.verdicts import Verdict
-from hvti_assets.orchestration.wording import digest, group_name, identifier, inert, key_parts
+from hvti_assets.orchestration.wording import (
+    digest,
+    group_name,
+    identifier,
+    inert,
+    key_parts,
+    worded,
+)
 from hvti_assets.tables import plain
 
-# The asset that lists everything that needs a person, in all the studies and masters.
+# The list
 
 CHECK = "nothing_needs_attention"
 PAGE = "Needs attention"
@@ -80,9 +88,10 @@ def gather(folders: Folders, records: Records) -> list[Line]:
     for folder in folders.values():
         for line in _lines_of(folder, records):
             is_shared = line.concern.trouble == "damaged"  # A study's own fault marks every asset.
-            about = line.concern.message if is_shared else f"{line.key} {line.concern}"
-            message = line.concern.message.replace(str(folder.root), folder.root.name)
-            shortened = line._replace(concern=line.concern._replace(message=message))
+            text = worded(line.concern)
+            about = text if is_shared else f"{line.key} {line.concern.trouble} {text}"
+            text = text.replace(str(folder.root), folder.root.name)
+            shortened = line._replace(concern=line.concern._replace(cause=text, step=None))
             lines.setdefault((folder.prefix, about), shortened)
     return sorted(lines.values(), key=lambda line: TROUBLES.index(line.concern.trouble))
 
@@ -93,7 +102,7 @@ def publish(instance: dg.DagsterInstance, key: dg.AssetKey, lines: Sequence[Line
     records = Records(instance, [key], [dg.AssetCheckKey(key, CHECK)])
     is_new = records.data_version(key) != digest(page)
     if is_new:
-        metadata: dict[str, Any] = {PAGE: dg.MetadataValue.md(page), "Count": len(lines)}
+        metadata: Metadata = {PAGE: dg.MetadataValue.md(page), "Count": len(lines)}
         tags = {event_log.DATA_VERSION: digest(page), event_log.USER_PROVIDED: "true"}
         event = dg.AssetMaterialization(key, _tally(lines), metadata, tags=tags)
         instance.report_runless_asset_event(event)
@@ -113,7 +122,7 @@ def _lines_of(folder: Folder, records: Records) -> Iterator[Line]:
                 concern = Concern(verdict.trouble, verdict.file, verdict.summary)
                 yield Line(folder.prefix, item.key, check, concern, verdict.reviews)
     try:
-        concerns = unsupported_files(folder.study) if folder.study else []
+        concerns = StudyAssessor(folder.study).unsupported_files() if folder.study else []
     except HvtiError as error:
         concerns = [unreadable(folder.root, error)]
     yield from (Line(folder.prefix, None, None, concern) for concern in concerns)
@@ -153,13 +162,13 @@ def _list_item(line: Line) -> str:
             address += f"?view=checks&checkDetail={line.check}"
     else:
         name, address = line.folder, f"/assets/{line.folder}?view=folder"
-    file, message = line.concern.file, line.concern.message
+    file, message = line.concern.file, worded(line.concern)
     if file not in message:
         message = f"{file}: {message}"
     return f"- [{inert(name)}]({address}): {inert(message)}"
 
 
-# Send each new trouble once to the Apprise URLs in $HVTI_NOTIFY, with names and counts only.
+# Alerts. Each new trouble is sent once to the Apprise URLs in $HVTI_NOTIFY, with names and counts.
 
 RETRY_SECONDS = 60
 
@@ -246,7 +255,8 @@ def _send(url: str, texts: list[str], sending: _Sending) -> None:
 
 def _of_lines(lines: Sequence[Line]) -> dict[str, str | None]:
     alerts: dict[str, str | None] = {}
-    for folder, key, check, (trouble, file, _), reviews in lines:
+    for folder, key, check, concern, reviews in lines:
+        trouble, file = concern.trouble, concern.file
         if trouble in _SENT:
             name = key.to_user_string() if key else folder
             alerts[f"{folder}/{digest(name, check, trouble, reviews)}"] = plain(

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import pyarrow as pa
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.yaml_io import is_typo
@@ -21,7 +22,7 @@ from hvti_assets.orchestration.wording import group_name, identifier, inert
 from hvti_assets.sources.formats import format_of
 from hvti_assets.tables import plain
 
-# Items as Dagster definitions: one op per asset, with its checks inside it.
+# Assets: one op for each, with its checks inside it
 
 _EMAIL = re.compile(r"\w[\w.%+-]*@[A-Za-z0-9.-]+\.[A-Za-z]{2,7}", re.ASCII)
 
@@ -77,7 +78,7 @@ def _as_owners(names: Sequence[str]) -> list[str]:
     ]
 
 
-# Give downstream assets a study's data, checked.
+# Giving downstream assets a study's data, checked
 
 _OPTIONS = ("version", "as_of", "at", "columns", "where", "final", "value_labels")
 _OTHER_SPELLINGS = {"cols": "columns", "labels": "value_labels", "tag": "at", "filter": "where"}
@@ -93,8 +94,6 @@ class LoadOnlyIOManager(dg.IOManager):
         self._items = items
 
     def load_input(self, context: dg.InputContext) -> object:
-        import pyarrow as pa
-
         options = _options(context.asset_key, context.definition_metadata or {})
         as_arrow = context.dagster_type.typing_type is pa.Table
         if as_arrow and options.pop("value_labels", False):
@@ -108,7 +107,7 @@ class LoadOnlyIOManager(dg.IOManager):
         raise HvtiError("This IO manager only loads. To add a table, call `study.save`.")
 
 
-def _options(key: dg.AssetKey, metadata: Mapping[str, Any]) -> dict[str, Any]:
+def _options(key: dg.AssetKey, metadata: Mapping[str, object]) -> dict[str, object]:
     """Other keys are the user's own, but one that is nearly ours would get the wrong data."""
     for name in metadata.keys() - _OPTIONS:
         near = (option for option in _OPTIONS if option != "at" and is_typo(name, [option]))
@@ -128,7 +127,7 @@ def _options(key: dg.AssetKey, metadata: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-# Assemble the definitions of one study or several.
+# The whole
 
 
 def study_definitions(*paths: str | os.PathLike[str], name: str | None = None) -> dg.Definitions:
@@ -169,9 +168,6 @@ def study_definitions(*paths: str | os.PathLike[str], name: str | None = None) -
         schedules=[build_verification(name, places, folders)],
         resources={io_manager_key: LoadOnlyIOManager({item.key: item for item in items})},
     )
-
-
-# Studies as a Dagster component, declared in a project's `defs.yaml`.
 
 
 class HvtiStudies(dg.Component, dg.Model, dg.Resolvable):

@@ -13,13 +13,14 @@ from pathlib import Path
 import dagster as dg
 
 from hvti_assets.errors import HvtiError
+from hvti_assets.health.assess import StudyAssessor
 from hvti_assets.masters.config import MasterConfig, read_master
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.orchestration.items import FaultItem, Item, MirrorItem
 from hvti_assets.orchestration.master_items import MasterItem, OutsideMasterItem, Parent
 from hvti_assets.orchestration.study_items import DerivedItem, FileDatasetItem, SetItem, StudyKeys
 from hvti_assets.orchestration.wording import digest, key_parts
-from hvti_assets.registry.folders import candidates, holdings
+from hvti_assets.registry.layout import Place, places_in
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.sets.declaration import declared_set
 
@@ -48,13 +49,14 @@ Folders = dict[str, Folder]
 
 def discover(paths: Sequence[Path]) -> Folders:
     """Read each path: a study, a master, or a folder of them."""
-    roots = _prefixes([child for path in paths for child in candidates(path)])
-    found = {prefix: Folder(prefix, root) for prefix, root in roots.items()}
-    for folder in found.values():
+    found: Folders = {}
+    for prefix, place in _prefixes([place for path in paths for place in places_in(path)]).items():
+        folder = found[prefix] = Folder(prefix, place.root)
         try:
-            declared = holdings(folder.root)
-            folder.study = read_study(folder.root.resolve()) if declared.has_study else None
-            folder.master = read_master(folder.root) if declared.has_master else None
+            if place.fault:
+                raise HvtiError(place.fault)
+            folder.study = read_study(folder.root.resolve()) if place.has_study else None
+            folder.master = read_master(folder.root) if place.has_master else None
         except Exception as error:
             folder.fail(error)
     masters = {prefix: folder.master for prefix, folder in found.items() if folder.master}
@@ -77,11 +79,11 @@ def signature(folders: Folders) -> str:
     return digest([item.definition() for item in all_items(folders)])
 
 
-def _prefixes(folders: list[Path]) -> dict[str, Path]:
-    named: dict[str, Path] = {}
-    for folder in dict.fromkeys(folders):
-        name = folder.name or "studies"
-        named[f"{name}_{digest(str(folder))[:6]}" if name in named else name] = folder
+def _prefixes(places: list[Place]) -> dict[str, Place]:
+    named: dict[str, Place] = {}
+    for place in dict.fromkeys(places):
+        name = place.root.name or "studies"
+        named[f"{name}_{digest(str(place.root))[:6]}" if name in named else name] = place
     return {part: named[name] for name, part in key_parts(named).items()}
 
 
@@ -113,10 +115,11 @@ def _add_study(folder: Folder, study: StudyFolder, masters: Mapping[str, dg.Asse
     has_references = any(dataset.rules.references for dataset in study.datasets.values())
     priorities = {name: -place for place, name in enumerate(datasets)} if has_references else {}
     keys = StudyKeys(tables, sources, _without_cycles(parents, tables), priorities)
+    assessor = StudyAssessor(study)
     for name in datasets:
         kind = DerivedItem if study.datasets[name].is_derived else FileDatasetItem
-        folder.items.append(kind(study, name, keys))
-    folder.items += [*(SetItem(study, name, keys) for name in sets), *faults]
+        folder.items.append(kind(assessor, name, keys))
+    folder.items += [*(SetItem(assessor, name, keys) for name in sets), *faults]
     if study.config.pipeline.mirror:
         folder.items.append(MirrorItem(study, dg.AssetKey([prefix, "copies", "mirror"])))
 

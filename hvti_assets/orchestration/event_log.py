@@ -11,11 +11,12 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 
 from hvti_assets.files.fingerprint import stamp
 from hvti_assets.orchestration.items import Facts, Item, WorkingFile
-from hvti_assets.orchestration.verdicts import Basis, Verdict
-from hvti_assets.orchestration.wording import digest
+from hvti_assets.orchestration.pages import Metadata
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
+from hvti_assets.orchestration.wording import digest, identifier
 from hvti_assets.tables import plain
 
-# The events that tell Dagster what is on disk, the same from a run as from the sensor.
+# The events that tell Dagster what is on disk, the same from a run as from the sensor
 
 # Dagster keeps these names in a private module. A test holds them to it.
 DATA_VERSION = "dagster/data_version"
@@ -45,20 +46,20 @@ def materialisation(item: Item, facts: Facts) -> dg.AssetMaterialization:
     return dg.AssetMaterialization(item.key, metadata=item.metadata(), tags=version_tags(facts))
 
 
-def changed_version(basis: Basis) -> str:
+def changed_version(inputs: CheckInputs) -> str:
     """Return the data version of a working file that is not the registered one."""
-    return f"changed-{basis.subject}"
+    return f"changed-{inputs.subject}"
 
 
 def source_event(source: WorkingFile, version: str) -> dg.AssetMaterialization:
-    metadata: dict[str, Any] = {"dagster/uri": plain(source.path)}
+    metadata: Metadata = {"dagster/uri": plain(source.path)}
     if now := stamp(source.path):
         metadata |= {"Bytes": now.size, "Modified": dg.MetadataValue.timestamp(now.mtime_ns / 1e9)}
     tags = {DATA_VERSION: version, USER_PROVIDED: "true"}
     return dg.AssetMaterialization(source.key, metadata=metadata, tags=tags)
 
 
-# What Dagster's database holds of some assets at one moment, and adding to it outside a run.
+# What Dagster's database holds of some assets at one moment, and adding to it outside a run
 
 _EVALUATED = {AssetCheckExecutionRecordStatus.SUCCEEDED, AssetCheckExecutionRecordStatus.FAILED}
 
@@ -71,11 +72,9 @@ class Records:
         checks: Iterable[dg.AssetCheckKey],
     ) -> None:
         self._instance, keys = instance, list(assets)
-        self._latest = {
-            record.asset_entry.asset_key: latest
-            for record in (instance.get_asset_records(keys) if keys else [])
-            if (latest := record.asset_entry.last_materialization_record)
-        }
+        found = [record.asset_entry for record in instance.get_asset_records(keys)] if keys else []
+        self._latest = {e.asset_key: last for e in found if (last := e.last_materialization_record)}
+        self._last_planned_in = {entry.asset_key: entry.last_run_id for entry in found}
         storage = instance.event_log_storage
         self._checks = storage.get_latest_asset_check_execution_by_key(list(checks))
 
@@ -120,6 +119,19 @@ class Records:
         planned = {record.run_id for record in records if record.status not in _EVALUATED}
         runs = map(self._instance.get_run_by_id, planned)
         return any(run is not None and not run.is_finished for run in runs)
+
+    def was_passed_over(self, key: dg.AssetKey) -> bool:
+        """Say whether a run that was to make an asset failed before its step, as at a held parent.
+
+        The UI shows such an asset as failed until its next materialisation.
+        """
+        run_id, latest = self._last_planned_in.get(key), self._latest.get(key)
+        if not run_id or latest is None or latest.run_id == run_id:
+            return False
+        run = self._instance.get_run_by_id(run_id)
+        if run is None or not run.is_failure:
+            return False
+        return not self._instance.get_run_step_stats(run_id, [identifier(*key.path)])
 
     def position(self, item: Item) -> object:
         """Return something that differs once anything more has been recorded of an item."""

@@ -4,33 +4,43 @@ Definitions, runs and the sensor all describe an asset through this one interfac
 disagree. Making an item opens no data file.
 """
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import dagster as dg
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import Stamp, stamp
-from hvti_assets.health.assess import unreadable
-from hvti_assets.mirror.index import state_digest
-from hvti_assets.orchestration.verdicts import Basis, Verdict
-from hvti_assets.orchestration.wording import digest, inert
+from hvti_assets.files.staging import private_folder
+from hvti_assets.health.assess import StudyAssessor, unreadable
+from hvti_assets.mirror.index import mirror_lag, state_digest
+from hvti_assets.orchestration.pages import Metadata
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, first_sight, review_verdict
+from hvti_assets.orchestration.wording import digest, inert, worded
 from hvti_assets.progress import Progress
+from hvti_assets.registering.arrivals import Request
+from hvti_assets.registering.gate import standing_review
+from hvti_assets.registering.kept import discard, has_kept
+from hvti_assets.registering.outcome import Outcome
+from hvti_assets.registering.pending import arrival_of, pending
+from hvti_assets.registering.reviewing import review_table
 from hvti_assets.registry.config import Policy
 from hvti_assets.registry.deliveries import is_present
+from hvti_assets.registry.source import Change, is_file_of
 from hvti_assets.registry.study_folder import StudyFolder, read_study
-from hvti_assets.results import LoadRecord
+from hvti_assets.registry.table import Table
+from hvti_assets.results import LoadRecord, PushRecord
+from hvti_assets.study import Study
 from hvti_assets.tables import plain
 
-if TYPE_CHECKING:
-    from hvti_assets.registering.arrivals import Request
-    from hvti_assets.results import PushRecord
-
 INTEGRITY, WAITING, UP_TO_DATE = "integrity", "no_newer_file_waiting", "up_to_date"
+READABLE = "readable"
 INTEGRITY_CHECK = {INTEGRITY: "Every current and earlier version matches its checksum."}
 WAITING_CHECK = {
     WAITING: "The working file is the one that was registered. If not, this shows what changed."
@@ -39,10 +49,15 @@ WAITING_CHECK = {
 NEVER_MADE = "NULL"
 """Dagster's data version for an asset with no materialisation."""
 
-StudyReader = Callable[[Path], StudyFolder]
+NOTHING_TO_CHECK = Verdict(True, "There is nothing to check yet.")
 
-Guess = Literal["registered", "untouched", "touched", "changed"]
-"""What is known of a working file without reading it. Only the first and the last are sure."""
+StudyReader = Callable[[Path], StudyAssessor]
+LoadOptions = Mapping[str, Any]
+"""The arguments of `load`, as an input's metadata gives them."""
+
+
+def read_afresh(root: Path) -> StudyAssessor:
+    return StudyAssessor(read_study(root))
 
 
 class Facts(NamedTuple):
@@ -61,6 +76,17 @@ class Made(NamedTuple):
     """For the log."""
     stopped: Verdict | None = None
     """Set if the gate left something for a person."""
+
+    @classmethod
+    def of(cls, key: dg.AssetKey, name: str, outcomes: Sequence[Outcome]) -> "Made":
+        """Word the outcomes of a table and of the others in its zip, or raise why it failed."""
+        lines = [line for outcome in outcomes for line in (outcome.summary, *outcome.notes)]
+        if errors := [one.exception for one in outcomes if one.exception and not one.review]:
+            raise errors[0] if len(errors) == 1 else HvtiError(" ".join(lines))
+        stopped = [one for one in outcomes if one.is_stopped or one.exception]
+        own = [one.review for one in stopped if one.review and one.name == name]
+        alongside = [one.review for one in stopped if one.review and one.name != name]
+        return cls(lines, review_verdict(key, own, alongside) if own else None)
 
 
 @dataclass(frozen=True)
@@ -114,7 +140,7 @@ class Item(ABC):
         return self.key.path, str(self.root), described, self.shape()
 
     @abstractmethod
-    def reread(self, read: StudyReader = read_study) -> Self:
+    def reread(self, read: StudyReader = read_afresh) -> Self:
         """Return the item as the disk now has it."""
 
     @abstractmethod
@@ -122,34 +148,37 @@ class Item(ABC):
         """Return something cheap that differs whenever the sensor might have news of it."""
 
     @abstractmethod
-    def make(self, request: "Request") -> Made:
+    def make(self, request: Request) -> Made:
         """Register, build, cut or snapshot it."""
 
     def facts(self) -> Facts | None:
         """Describe the current version, or return None if there is none."""
         return None
 
-    def metadata(self) -> dict[str, Any]:
+    def is_stale(self) -> bool:
+        return False
+
+    def metadata(self) -> Metadata:
         """Describe the current version for the UI, with no cell values."""
         return {}
 
-    def glance(self, check: str) -> Verdict | None:
+    def verdict_without_data(self, check: str) -> Verdict | None:
         """Judge a check if that takes no reading of data."""
         return None
 
-    def basis(self, check: str) -> Basis | None:
+    def check_inputs(self, check: str) -> CheckInputs | None:
         """Say what a check that takes a run would now rest on."""
         return None
 
-    def is_in_doubt(self, check: str) -> bool:
+    def needs_a_run(self, check: str) -> bool:
         """Say whether a check that has no verdict needs a run, or can wait for the night."""
         return True
 
-    def judge(self, check: str, last: Verdict | None) -> Verdict:
-        """Run a check that `glance` could not judge."""
-        return Verdict(True, "There is nothing to check yet.")
+    def verdict_from_data(self, check: str, last: Verdict | None) -> Verdict:
+        """Run a check that `verdict_without_data` could not judge."""
+        return NOTHING_TO_CHECK
 
-    def load(self, as_arrow: bool, options: Mapping[str, Any]) -> tuple[object, LoadRecord]:
+    def load(self, as_arrow: bool, options: LoadOptions) -> tuple[object, LoadRecord]:
         """Return its checked data, and what was read."""
         raise HvtiError(f"{self.key.to_user_string()} has no data to load. {self.description}")
 
@@ -161,36 +190,62 @@ class Item(ABC):
 class FileItem(Item):
     """An item that is made from a working file."""
 
+    table: Table
     source: WorkingFile
     gate_check = WAITING
 
     @abstractmethod
-    def files(self) -> list[Path]:
-        """List all that registering would read."""
-
-    @abstractmethod
-    def standing(self) -> object:
-        """Return all but those files that decides what the gate would say."""
-
-    @abstractmethod
-    def guess(self, now: Stamp) -> Guess: ...
-
-    @abstractmethod
-    def examine(self, progress: Progress) -> Verdict | None:
-        """Read the working file. Say what waits, if anything does, and register nothing."""
-
-    @abstractmethod
-    def discard_kept(self) -> None:
-        """Remove the conversion of a file that waits no longer."""
+    def gate_state(self) -> object:
+        """Return all but its files that decides what the gate would say."""
 
     def stamps(self) -> dict[Path, Stamp]:
-        """Return the stamp of each file. There are none if the working file is gone."""
-        paths = self.files() if is_present(self.source.path) else []
+        """Return the stamp of all that registering would read, unless the working file is gone."""
+        if not is_present(self.source.path):
+            return {}
+        files = self.table.deliveries
+        paths = [*(file.path for file in files), *files[-1].catalogs_beside(self.table.options)]
         return {path: found for path in paths if (found := stamp(path))}
 
-    def gate_basis(self, stamps: Mapping[Path, Stamp]) -> Basis:
-        standing = self.code_version, self.source.policy, self.standing()
-        return Basis(digest(standing), digest(self.key.path, list(stamps.values())))
+    def gate_inputs(self, stamps: Mapping[Path, Stamp]) -> CheckInputs:
+        state = self.code_version, self.source.policy, self.gate_state(), self._is_held_again()
+        return CheckInputs(digest(state), digest(self.key.path, list(stamps.values())))
+
+    def _is_held_again(self) -> bool:
+        """Say whether the registered file was converted afresh, and the result was held."""
+        latest = self.table.deliveries[-1]
+        if not (has_kept(self.table.layout.folder) and is_present(latest.path)):
+            return False
+        checksum = latest.remembered_checksum()
+        is_registered = checksum is not None and checksum == self.source.registered
+        return is_registered and standing_review(arrival_of(self.table)) is not None
+
+    def file_change(self) -> Change:
+        """Say what is known of its working files without reading them."""
+        return pending(self.table, "stamp").change if self.table.current else "changed"
+
+    def examine(self, progress: Progress) -> Verdict | None:
+        """Read the working file. Say what waits, if anything does, and register nothing."""
+        table, current = self.table, self.table.current
+        files = pending(table, "remembered", progress).files
+        if not files:
+            return None
+        if current is None and not table.withdrawn:
+            latest = files[-1]
+            if review := standing_review(arrival_of(table, latest)):
+                return review_verdict(self.key, [review])
+            with private_folder() as scratch, latest.as_plain_file(scratch, table.options) as path:
+                return first_sight(latest.label, latest.path.stat().st_size, path, table.options)
+        # The gate would record new settings that leave the table equal, and a check must not.
+        is_read_again = current and any(is_file_of(file, current) for file in files)
+        if is_read_again or not os.access(table.layout.folder, os.W_OK):
+            return review_verdict(self.key, [review_table(table, progress)])
+        return self.make(Request(progress=progress, mode="review")).stopped
+
+    def discard_kept(self) -> None:
+        """Remove the conversion of a file that waits no longer."""
+        with suppress(HvtiError):  # The next registration removes what stays.
+            for file in self.table.deliveries:
+                discard(arrival_of(self.table, file))
 
     def nothing_waiting(self) -> Verdict:
         if is_present(self.source.path):
@@ -198,50 +253,44 @@ class FileItem(Item):
         return Verdict(True, f"{self.source.name} is gone. What is registered stays as it is.")
 
 
-# A study, master or set that cannot be read, shown as an asset so that its cause is seen.
-
-READABLE = "readable"
-
-
 class FaultItem(Item):
+    """A study, master or set that cannot be read, shown as an asset so that its cause is seen."""
+
     kinds = frozenset()
     keeps_history = True
 
     def __init__(self, root: Path, key: dg.AssetKey, error: Exception) -> None:
         self.root, self.key, self.concern = root, key, unreadable(root, error)
-        self.description = inert(self.concern.message)
+        self.description = inert(worded(self.concern))
         self.checks = {READABLE: "The declaration and the manifest can be read."}
 
-    def reread(self, read: StudyReader = read_study) -> Self:
+    def reread(self, read: StudyReader = read_afresh) -> Self:
         return self
 
     def fingerprint(self) -> None:
         return None
 
-    def make(self, request: object) -> NoReturn:
-        raise HvtiError(self.concern.message)
+    def make(self, request: Request) -> NoReturn:
+        raise HvtiError(worded(self.concern))
 
-    def glance(self, check: str) -> Verdict:
+    def verdict_without_data(self, check: str) -> Verdict:
         return Verdict.of([self.concern])
 
 
-# A study's mirror as an asset. Only runs reach it, so a dead one cannot hold up the sensor.
-
-_PERIOD_SECONDS = 1800
-"""Once the sensor has given up on a push, it starts afresh in the next period."""
-
-_FILE = "the mirror"
-
-BEHIND = Verdict(
-    False,
-    "The mirror lacks some of what the study has. The sensor will push, or click Materialize.",
-    "stale",
-    _FILE,
-    severe=False,
-)
-
-
 class MirrorItem(Item):
+    """A study's mirror. Only runs reach it, so a dead one cannot hold up the sensor."""
+
+    PERIOD_SECONDS = 1800
+    """Once the sensor has given up on a push, it starts afresh in the next period."""
+
+    BEHIND = Verdict(
+        False,
+        "The mirror lacks some of what the study has. The sensor will push, or click Materialize.",
+        "stale",
+        "the mirror",
+        severe=False,
+    )
+
     kinds = frozenset()
     priority = -1_000_000  # After all that a run registers and cuts.
     keeps_history = True
@@ -257,18 +306,16 @@ class MirrorItem(Item):
         self._pushed: PushRecord | None = None
         self._refusal: HvtiError | None = None
 
-    def reread(self, read: StudyReader = read_study) -> Self:
+    def reread(self, read: StudyReader = read_afresh) -> Self:
         """The study's folder has no record of a push, so one made here is carried over."""
-        item = type(self)(read(self.root), self.key)
+        item = type(self)(read(self.root).study, self.key)
         item._pushed, item._refusal = self._pushed, self._refusal
         return item
 
     def fingerprint(self) -> object:
-        return self.basis(UP_TO_DATE)
+        return self.check_inputs(UP_TO_DATE)
 
-    def make(self, request: "Request") -> Made:
-        from hvti_assets.study import Study
-
+    def make(self, request: Request) -> Made:
         try:
             self._pushed = Study(self.root).push()
         except HvtiError as error:
@@ -279,25 +326,26 @@ class MirrorItem(Item):
     def facts(self) -> Facts | None:
         return Facts("", state_digest(self.study), self.code_version, {}) if self._pushed else None
 
-    def metadata(self) -> dict[str, Any]:
+    def metadata(self) -> Metadata:
         return {"Last push": plain(self._pushed.summary)} if self._pushed else {}
 
-    def basis(self, check: str) -> Basis:
-        return Basis("", state_digest(self.study)[:16], str(int(time.time() // _PERIOD_SECONDS)))
+    def check_inputs(self, check: str) -> CheckInputs:
+        period = int(time.time() // self.PERIOD_SECONDS)
+        return CheckInputs("", state_digest(self.study)[:16], period=period)
 
     @staticmethod
-    def is_push_due(last: Basis | None, now: Basis) -> bool:
+    def is_push_due(last: CheckInputs | None, now: CheckInputs) -> bool:
         """Push within each hour anyway, since only a run can find a new provenance record."""
-        return last is None or float(now.remedy) - float(last.remedy) >= 2
+        return last is None or now.period - last.period >= 2
 
-    def judge(self, check: str, last: Verdict | None) -> Verdict:
-        from hvti_assets.mirror.index import mirror_lag
-
-        try:
-            if self._refusal is None:
-                return BEHIND if mirror_lag(self.study) else Verdict(True, "The mirror is in step.")
-        except HvtiError as error:
-            self._refusal = error
-        return Verdict(
-            False, f"The mirror may be behind. {self._refusal}", "stale", _FILE, severe=False
-        )
+    def verdict_from_data(self, check: str, last: Verdict | None) -> Verdict:
+        if self._refusal is None:
+            try:
+                return (
+                    self.BEHIND
+                    if mirror_lag(self.study)
+                    else Verdict(True, "The mirror is in step.")
+                )
+            except HvtiError as error:
+                self._refusal = error
+        return replace(self.BEHIND, summary=f"The mirror may be behind. {self._refusal}")

@@ -9,7 +9,8 @@ import dagster as dg
 import tzlocal
 from pydantic import Field
 
-from hvti_assets.health.verify import verify_declared, verify_study
+from hvti_assets.health.verify import verify_the_rest
+from hvti_assets.master import Master
 from hvti_assets.orchestration.discovery import Folder, Folders, all_items, discover
 from hvti_assets.orchestration.event_log import report_verdicts
 from hvti_assets.orchestration.items import INTEGRITY, FaultItem, Item
@@ -18,41 +19,11 @@ from hvti_assets.orchestration.steps import CONFIG, as_failure, logged_progress,
 from hvti_assets.orchestration.study_items import StudyItem
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.orchestration.wording import identifier
-from hvti_assets.progress import quiet
+from hvti_assets.registering.arrivals import Request
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Named, look_up
-from hvti_assets.results import Finding
 from hvti_assets.tables import plain
 
-# Share out a study's findings among its assets.
-
-
-def entry_files(named: Named) -> set[str]:
-    """Return the manifest's entries under which a dataset or a set has versions."""
-    files = {version.record.get("entry") for version in named.withdrawn}
-    if named.dataset is None:
-        files.add(f"{named.name}.parquet")
-    elif named.dataset.entry:
-        files.add(named.dataset.entry.file)
-    return {file for file in files if file}
-
-
-def study_wide(study: StudyFolder, findings: Sequence[Finding]) -> list[Finding]:
-    """Return the failures that no one asset's check shows, such as those of the manifest."""
-    datasets = [dataset for dataset in study.datasets.values() if not dataset.is_retired]
-    names = [*(dataset.name for dataset in datasets), *study.set_names]
-    owned = {file for name in names for file in entry_files(look_up(study, name))}
-    faults = [one for one in findings if one.status == "FAIL" and one.entry not in owned]
-    declared = [one for d in datasets for one in verify_declared(study, d)] if faults else []
-    return [fault for fault in faults if fault not in declared]
-
-
-def study_wide_now(study: StudyFolder) -> list[Finding]:
-    return study_wide(study, verify_study(study.root, False, quiet))
-
-
-# The nightly verification.
+# The nightly verification
 
 VERIFIES_TAG = "hvti/verifies"
 
@@ -116,24 +87,20 @@ def _local_zone() -> str:
 
 
 def _verdicts(folder: Folder) -> Iterator[tuple[Item, dict[str, Verdict]]]:
-    """Verify a folder's files once, and give each asset its share of the findings."""
-    from hvti_assets.health.verify import verify_study
-
-    bases = {item.key: item.basis(INTEGRITY) for item in folder.items}
-    findings = verify_study(folder.study.root, False, quiet) if folder.study else []
-    faults = study_wide(folder.study, findings) if folder.study else []
+    """Verify a folder's files. What is no one asset's is verified once, for all of them."""
+    rest = verify_the_rest(folder.study) if folder.study else []
     for item in folder.items:
         verdicts = {}
         for check in item.checks:
             if isinstance(item, StudyItem) and check == INTEGRITY:
-                own = [finding for finding in findings if finding.entry in entry_files(item.named)]
-                verdicts[check] = replace(item.integrity(own, faults), basis=bases[item.key])
-            elif item.basis(check) or isinstance(item, FaultItem):
+                inputs = item.check_inputs(check)
+                verdicts[check] = replace(item.integrity(rest), inputs=inputs)
+            elif item.check_inputs(check) or isinstance(item, FaultItem):
                 verdicts[check] = run_check(item, check, None)
         yield item, verdicts
 
 
-# The job that snapshots a master's historical builds.
+# A master's historical builds
 
 
 def build_history_job(item: MasterItem) -> dg.JobDefinition:
@@ -141,17 +108,14 @@ def build_history_job(item: MasterItem) -> dg.JobDefinition:
 
     @dg.op(name=f"{name}_op", config_schema={key: CONFIG[key] for key in ("by", "message")})
     def snapshot(context: dg.OpExecutionContext) -> None:
-        from hvti_assets.master import Master
-        from hvti_assets.registering.arrivals import Request
-
         config = context.op_config
         audit = Audit(config.get("message"), context.run_id, config.get("by"))
         request = Request(audit=audit, progress=partial(logged_progress, context.log))
         with as_failure():
             builds = Master(item.master.path).each_snapshot("history", request)
         for build in builds:
-            context.log.info(plain(f"{build.file}: {build.status}. {' '.join(build.notes)}"))
-        if errors := [plain(build.error) for build in builds if build.error]:
+            context.log.info(plain(" ".join([build.summary, *build.notes])))
+        if errors := [plain(build.exception) for build in builds if build.exception]:
             raise dg.Failure("\n".join(errors))
 
     @dg.job(

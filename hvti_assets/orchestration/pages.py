@@ -3,23 +3,24 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import dagster as dg
+import pyarrow as pa
 
 from hvti_assets.errors import HvtiError, count
-from hvti_assets.masters.snapshots import MasterFolder, Sidecar
+from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.names import ColumnNames
 from hvti_assets.orchestration.wording import narrow_paragraph
-from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Named
+from hvti_assets.registry.stored import CutSidecar
+from hvti_assets.registry.table import Table
 from hvti_assets.registry.version import Version
 from hvti_assets.results import AttritionRecord
 from hvti_assets.sets.attrition import Attrition
+from hvti_assets.sources.table import Column, type_name
 from hvti_assets.tables import Grid, as_markdown, markdown, plain
 
-if TYPE_CHECKING:
-    from hvti_assets.sources.table import Column
+Metadata = dict[str, str | int | dg.MetadataValue[Any] | dg.TableSchema | dg.TableColumnLineage]
 
 Lineage = Mapping[str, Sequence[tuple[dg.AssetKey, str]]]
 """For a column, the asset and the name of each column that it comes from."""
@@ -43,14 +44,10 @@ _SHOWN = {
 }
 
 
-def version_metadata(
-    study: StudyFolder, named: Named, tags: Mapping[str, list[str]], lineage: Lineage
-) -> dict[str, Any]:
-    from hvti_assets.sources.table import type_name
-
-    current, *earlier = named.versions
-    columns = [(c.name, type_name(c.type), c.label) for c in stored_columns(study, current)]
-    metadata = _table_metadata(study.layout.folder, current, columns)
+def version_metadata(table: Table, tags: Mapping[str, list[str]], lineage: Lineage) -> Metadata:
+    current, *earlier = table.versions
+    columns = [(c.name, type_name(c.type), c.label) for c in stored_columns(table)]
+    metadata = _table_metadata(table.layout.folder, current, columns)
     spelled = ColumnNames([name for name, _, _ in columns])
     if known := {spelled[name]: sources for name, sources in lineage.items() if name in spelled}:
         metadata["dagster/column_lineage"] = dg.TableColumnLineage(
@@ -64,23 +61,22 @@ def version_metadata(
     if current.lasting_name in tags:
         metadata["Tags"] = plain(tags[current.lasting_name])
     metadata["Earlier versions"] = len(earlier)
-    if len(named.all_versions) > 1 or current.record.message:
-        metadata["History"] = _history_page(named.all_versions, tags)
+    if len(table.all_versions) > 1 or current.record.message:
+        metadata["History"] = _history_page(table.all_versions, tags)
     return metadata
 
 
-def snapshot_metadata(master: MasterFolder, sidecar: Sidecar) -> dict[str, Any]:
-    current, lineage = master.current(), sidecar["lineage"]
-    if current is None:
-        raise HvtiError(f"{master.config.name} is being snapshotted.")
-    columns = [
-        (c["variable"], c.get("sas_type"), c.get("label")) for c in sidecar.get("columns", [])
-    ]
-    earlier, historical = master.earlier(), master.historical()
-    metadata = _table_metadata(master.out, current, columns) | {
-        "Parent release": lineage.get("parent_release") or "none",
-        "Parent release from": str(lineage.get("parent_source")),
-        "Keys": "; ".join(f"{name}: {verdict}" for name, verdict in sidecar["keys"].items()),
+def snapshot_metadata(master: MasterTable) -> Metadata:
+    assert master.snapshot is not None
+    current, sidecar = master.snapshot.version, master.snapshot.sidecar
+    columns = [(c.variable, str(c.sas_type), plain(c.label)) for c in sidecar.columns]
+    earlier = [snapshot.version for snapshot in master.earlier]
+    historical = [snapshot.version for snapshot in master.historical]
+    metadata = _table_metadata(master.layout.folder, current, columns)
+    metadata |= {
+        "Parent release": sidecar.lineage.parent_release or "none",
+        "Parent release from": str(sidecar.lineage.parent_source),
+        "Keys": "; ".join(f"{name}: {verdict}" for name, verdict in sidecar.keys.items()),
         "Earlier snapshots": len(earlier),
     }
     metadata["Snapshot"] = metadata.pop("Version")
@@ -91,23 +87,19 @@ def snapshot_metadata(master: MasterFolder, sidecar: Sidecar) -> dict[str, Any]:
     return metadata
 
 
-def stored_columns(study: StudyFolder, version: Version) -> Sequence["Column"]:
-    import pyarrow as pa
-
-    from hvti_assets.registry.stored import open_version
-
-    # A damaged file is for the integrity check to report.
+def stored_columns(table: Table) -> Sequence[Column]:
+    """Return the columns of its current version. A damaged one is for `integrity` to report."""
     with (
         suppress(HvtiError, OSError, pa.ArrowException, ValueError),
-        open_version(study, version, "never", with_codes=False) as opened,
+        table.open(table.versions[0], "never", with_codes=False) as opened,
     ):
         return opened.columns
     return []
 
 
-def attrition_page(sidecar: Mapping[str, Any]) -> str:
+def attrition_page(sidecar: CutSidecar) -> str:
     """Give a table if it fits the page, and otherwise a paragraph for each rule."""
-    attrition, total = Attrition(sidecar), sidecar["counts"].get("n") or 0
+    attrition, total = Attrition(sidecar), sidecar.counts.get("n") or 0
     rows = [(rule.reason, rule.n_before, rule.n_excluded, rule.n_after) for rule in attrition]
     fits = total < 10_000 and all(len(str(rule.reason)) <= _LONGEST_REASON for rule in attrition)
     if rows and fits and not any(rule.n_na_kept for rule in attrition):
@@ -126,9 +118,9 @@ def _rule_paragraph(rule: AttritionRecord) -> str:
 
 def _table_metadata(
     folder: Path, version: Version, columns: Sequence[tuple[str, str, str | None]]
-) -> dict[str, Any]:
+) -> Metadata:
     """Describe a version, given each column's name, type and label."""
-    metadata: dict[str, Any] = {"dagster/uri": plain(folder / version.parquet)}
+    metadata: Metadata = {"dagster/uri": plain(folder / version.parquet)}
     if isinstance(version.n_rows, int | float):
         metadata["dagster/row_count"] = int(version.n_rows)
     if columns:
@@ -181,7 +173,7 @@ def _entry(name: str, version: Version, tags: Sequence[str] = ()) -> str:
     return narrow_paragraph(name, *sentences)
 
 
-def _historical_builds(master: MasterFolder, snapshots: Sequence[Version]) -> list[str]:
+def _historical_builds(master: MasterTable, snapshots: Sequence[Version]) -> list[str]:
     config, taken = master.config, {snapshot.file for snapshot in snapshots}
     entries = [_entry(snapshot.file, snapshot) for snapshot in snapshots]
     step = "Under Jobs, launch this master's snapshot history."

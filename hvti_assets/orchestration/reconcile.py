@@ -9,6 +9,7 @@ nothing is written of an asset whose records have moved since.
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from functools import cache
 from pathlib import Path
 
@@ -20,10 +21,18 @@ from hvti_assets.health.assess import Concern, unreadable
 from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import Work
 from hvti_assets.orchestration.event_log import Records, report_verdicts
-from hvti_assets.orchestration.items import BEHIND, WAITING, FileItem, Item, MirrorItem
-from hvti_assets.orchestration.verdicts import Basis, Verdict
+from hvti_assets.orchestration.items import (
+    NOTHING_TO_CHECK,
+    WAITING,
+    FileItem,
+    Item,
+    MirrorItem,
+    read_afresh,
+)
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
+from hvti_assets.orchestration.wording import worded
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.study_folder import read_study
+from hvti_assets.registry.source import Change
 
 QuietFor = Callable[[Path, Stamp], float]
 """Gives the seconds for which a file has been unchanged."""
@@ -41,7 +50,7 @@ class Needs:
 def reconcile(
     instance: dg.DagsterInstance, items: Sequence[Item], quiet_for: QuietFor, deadline: float
 ) -> Needs:
-    records, needs, read = Records.of(instance, items), Needs(), cache(read_study)
+    records, needs, read = Records.of(instance, items), Needs(), cache(read_afresh)
     for defined in items:
         name = defined.key.to_user_string()
         if time.time() > deadline:
@@ -66,8 +75,36 @@ def reconcile(
             needs.delays += [f"{name}: {delay}" for delay in news.delays]
         except Exception as error:  # One asset's trouble must not stop the others' events.
             needs.faults[defined.key] = unreadable(defined.root, error)
-            needs.delays.append(f"{name}: {needs.faults[defined.key].message}")
+            needs.delays.append(f"{name}: {worded(needs.faults[defined.key])}")
     return needs
+
+
+class _FileState(Enum):
+    """Where an item's working file stands, and so what the sensor does next."""
+
+    IN_ORDER = auto()
+    """It is the registered one. Nothing."""
+    SETTLING = auto()
+    """It may still be being written. Wait."""
+    UNEXAMINED = auto()
+    """No run has read it. Ask for one, which under `auto` may register it."""
+    TO_REGISTER = auto()
+    """It has only been reviewed, or its run failed, and it is under `auto`. Ask for a run."""
+    LEFT_FOR_A_PERSON = auto()
+    """Another run could do no more. Nothing."""
+
+
+def _file_state(
+    change: Change, examined: Verdict | None, is_settling: bool, is_auto: bool
+) -> _FileState:
+    """`examined` is the verdict of a run that read the files as they now are."""
+    if change == "same" or (examined and examined.passed):
+        return _FileState.IN_ORDER
+    if examined is None:
+        return _FileState.SETTLING if is_settling else _FileState.UNEXAMINED
+    if is_auto and not examined.is_final:
+        return _FileState.TO_REGISTER
+    return _FileState.LEFT_FOR_A_PERSON
 
 
 class _News:
@@ -83,16 +120,18 @@ class _News:
         self._follow_version()
         for check in item.checks:
             last = None if self._must_wipe else records.verdict(item.key, check)
-            if verdict := item.glance(check):
+            if verdict := item.verdict_without_data(check):
                 self._show(check, verdict, last)
                 if isinstance(item, FileItem) and check == WAITING:
                     self._set_source(item, item.source.registered)
             elif isinstance(item, FileItem) and check == WAITING:
                 self._follow_file(item, last)
             elif isinstance(item, MirrorItem):
-                self._follow_mirror(check, item.basis(check), last)
-            elif basis := item.basis(check):
-                self._follow_check(check, basis, last)
+                self._follow_mirror(check, item.check_inputs(check), last)
+            elif inputs := item.check_inputs(check):
+                self._follow_check(check, inputs, last)
+            elif last and not last.passed:  # Its cause is gone, and it has no version to judge.
+                self._show(check, NOTHING_TO_CHECK, last)
 
     @property
     def count(self) -> int:
@@ -113,7 +152,9 @@ class _News:
             return
         # Another sensor may tell of a master that is not ours, and in more detail.
         tag = event_log.FACTS if item.is_ours else event_log.DATA_VERSION
-        if records.tags(item.key).get(tag) != event_log.version_tags(facts)[tag]:
+        is_known = records.tags(item.key).get(tag) == event_log.version_tags(facts)[tag]
+        looks_failed = item.is_ours and records.was_passed_over(item.key) and not item.is_stale()
+        if looks_failed or not is_known:
             self._events.append(event_log.materialisation(item, facts))
             self._is_remade = True
 
@@ -122,58 +163,64 @@ class _News:
         if not (is_on_show and verdict.says_the_same_as(last)):
             self._verdicts[check] = verdict
 
-    def _follow_check(self, check: str, basis: Basis, last: Verdict | None) -> None:
+    def _follow_check(self, check: str, inputs: CheckInputs, last: Verdict | None) -> None:
         """Keep a verdict that took a run on show while it holds, and ask for a new one if not."""
-        then = last.basis if last else None
+        then = last.inputs if last else None
         if last and not last.passed:
             self._show(check, last, last)
-            is_due = then != basis
-        elif last and then and then.version == basis.version:
+            is_due = then != inputs
+        elif last and then and then.version == inputs.version:
             self._show(check, last, last)
-            is_due = then.subject != basis.subject
+            is_due = then.subject != inputs.subject
         else:
-            is_due = self._item.is_in_doubt(check)
+            is_due = self._item.needs_a_run(check)
         if is_due and (last or self._item.facts()):
             is_urgent = last is not None and not last.passed
-            self.work.append(Work(self._item, check, basis, make=False, is_urgent=is_urgent))
+            self.work.append(Work(self._item, check, inputs, make=False, is_urgent=is_urgent))
 
-    def _follow_mirror(self, check: str, basis: Basis, last: Verdict | None) -> None:
-        is_judged = last and last.basis and last.basis.subject == basis.subject
+    def _follow_mirror(self, check: str, inputs: CheckInputs, last: Verdict | None) -> None:
+        is_judged = last and last.inputs and last.inputs.subject == inputs.subject
         # Why a push failed says more than that the study has changed again.
-        verdict = last if last and (is_judged or not last.passed) else BEHIND
+        verdict = last if last and (is_judged or not last.passed) else MirrorItem.BEHIND
         self._show(check, verdict, last)
-        if not verdict.passed or MirrorItem.is_push_due(verdict.basis, basis):
-            self.work.append(Work(self._item, check, basis, make=True, is_urgent=False))
+        if not verdict.passed or MirrorItem.is_push_due(verdict.inputs, inputs):
+            self.work.append(Work(self._item, check, inputs, make=True, is_urgent=False))
 
     def _follow_file(self, item: FileItem, last: Verdict | None) -> None:
         source, stamps = item.source, item.stamps()
-        guess = item.guess(stamps[source.path]) if stamps else "registered"
-        basis, is_auto = item.gate_basis(stamps), source.policy == "auto"
-        is_examined = last is not None and last.basis == basis
-        if guess == "registered" or (last and last.passed and is_examined):
+        change = item.file_change() if stamps else "same"
+        inputs, is_auto = item.gate_inputs(stamps), source.policy == "auto"
+        examined = last if last and last.inputs == inputs else None
+        delay = None if change == "same" or examined else self._delay(item, stamps)
+        state = _file_state(change, examined, delay is not None, is_auto)
+
+        def ask_for_a_run(make: bool, is_urgent: bool) -> None:
+            changed_at = max(found.ctime_ns for found in stamps.values())
+            self.work.append(Work(item, WAITING, inputs, make, is_urgent, changed_at))
+
+        if state is _FileState.IN_ORDER:
             self._set_source(item, source.registered)
             if last or source.registered:
-                self._show(WAITING, replace(item.nothing_waiting(), basis=basis), last)
+                self._show(WAITING, replace(item.nothing_waiting(), inputs=inputs), last)
             if last and last.reviews:
                 item.discard_kept()
             return
         if last:  # Until there is a new review, Materialize must know which one was on show.
             self._show(WAITING, last, last)
-        delay = None if is_examined else self._delay(item, stamps)
-        if delay and guess == "changed":  # One event serves for as long as it grows.
-            self._set_source(item, "changing")
-        elif is_examined or (guess != "untouched" and not delay):
-            self._set_source(item, event_log.changed_version(basis))
-        else:
+        if state is _FileState.SETTLING:  # One event serves for as long as it grows.
+            self._set_source(item, "changing" if change == "changed" else source.registered)
+            self.delays.append(str(delay))
+        elif state is _FileState.UNEXAMINED and change == "untouched":
             self._set_source(item, source.registered)
-        if delay:
-            self.delays.append(delay)
-        elif not (last and is_examined and (last.is_final or not is_auto)):
-            make = is_auto and (is_examined or guess != "untouched")
-            is_new = source.registered is None and not is_auto
-            is_urgent = is_examined or (guess == "changed" and not is_new)
-            changed_at = max(found.ctime_ns for found in stamps.values())
-            self.work.append(Work(item, WAITING, basis, make, is_urgent, changed_at))
+            ask_for_a_run(make=False, is_urgent=False)
+        elif state is _FileState.UNEXAMINED:
+            self._set_source(item, event_log.changed_version(inputs))
+            is_only_to_describe = source.registered is None and not is_auto
+            ask_for_a_run(make=is_auto, is_urgent=change == "changed" and not is_only_to_describe)
+        else:
+            self._set_source(item, event_log.changed_version(inputs))
+            if state is _FileState.TO_REGISTER:
+                ask_for_a_run(make=True, is_urgent=True)
 
     def _delay(self, item: FileItem, stamps: dict[Path, Stamp]) -> str | None:
         quiet = {path: self._quiet_for(path, found) for path, found in stamps.items()}

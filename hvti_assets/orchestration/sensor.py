@@ -7,7 +7,6 @@ It records events itself. Returned with the tick, they would be stored seconds l
 a run's newer ones.
 """
 
-import json
 import os
 import time
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+from pydantic import BaseModel, Field
 
 from hvti_assets.errors import count
 from hvti_assets.files.fingerprint import Stamp
@@ -47,6 +47,17 @@ class Watch:
     attention: dg.AssetKey
 
 
+class _Cursor(BaseModel):
+    at: float = 0
+    """When the last tick started."""
+    settled: dict[str, str] = Field(default_factory=dict)
+    """Each folder's digest when it last needed nothing, the longest unchecked first."""
+    changed_at: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """By folder, when each file that is settling got its present stamp."""
+    reload: tuple[str | None, float] = (None, 0)
+    """The signature of the definitions that last asked to be reloaded, and when."""
+
+
 def build_sensor(watch: Watch) -> dg.SensorDefinition:
     notifier = Notifier(watch.name)
     ours = [item.key for item in all_items(watch.loaded) if item.is_ours]
@@ -70,24 +81,20 @@ class _Tick:
         self.context, self.instance = context, context.instance
         self.watch, self.notifier = watch, notifier
         self.started, self.folders = time.time(), discover(watch.paths)
-        self.cursor: dict[str, Any] = json.loads(context.cursor or "{}")
-        self.settled: dict[str, str] = self._by_folder("settled")
-        """Each folder's digest when it last needed nothing, the longest unchecked first."""
-        self.changed_at: dict[str, dict[str, float]] = self._by_folder("changed_at")
+        self.cursor = _Cursor.model_validate_json(context.cursor or "{}")
+        self.settled = {k: v for k, v in self.cursor.settled.items() if k in self.folders}
+        self.changed_at = {k: v for k, v in self.cursor.changed_at.items() if k in self.folders}
         self.reasons: list[str] = []
         self.work: dict[str, list[Work]] = {}
         self.faults: list[Line] = []
         self.reported = 0
 
-    def _by_folder(self, name: str) -> dict[str, Any]:
-        return {k: v for k, v in self.cursor.get(name, {}).items() if k in self.folders}
-
     def result(self) -> dg.SensorResult:
         if signature(self.folders) == self.watch.loaded_signature:
-            self.cursor.pop("reload", None)
+            self.cursor.reload = None, 0
         elif self._ask_for_reload():
             reason = "The studies have changed, so the server was asked to reload the definitions."
-            return dg.SensorResult(skip_reason=reason, cursor=json.dumps(self.cursor))
+            return dg.SensorResult(skip_reason=reason, cursor=self.cursor.model_dump_json())
         else:
             self.reasons.append(
                 "The studies have changed. To show them, click Reload definitions, or restart the "
@@ -101,23 +108,28 @@ class _Tick:
         # A fault may be only a writer's passing state, so it is listed and sends no alert.
         publish(self.instance, self.watch.attention, [*lines, *self.faults])
         self.reasons += [*self.notifier.notify(self.instance, self.folders, lines), *waits]
-        self.cursor |= {"at": self.started, "settled": self.settled, "changed_at": self.changed_at}
+        cursor = _Cursor(
+            at=self.started,
+            settled=self.settled,
+            changed_at=self.changed_at,
+            reload=self.cursor.reload,
+        )
         return dg.SensorResult(
             run_requests=runs,
             skip_reason=None if runs else self._why_no_run(lines),
-            cursor=json.dumps(self.cursor),
+            cursor=cursor.model_dump_json(),
         )
 
     def _ask_for_reload(self) -> bool:
         """Ask our own code server. One that cannot reload says nothing, and runs the next tick."""
-        asked_by, asked_at = self.cursor.get("reload", (None, 0))
+        asked_by, asked_at = self.cursor.reload
         is_recent = self.started - asked_at < _SECONDS_BETWEEN_RELOADS
         if asked_by == self.watch.loaded_signature and is_recent:
             return False
         with suppress(Exception):
             origin: Any = self.context.code_location_origin
             origin.create_client().reload_code(timeout=50)
-            self.cursor["reload"] = self.watch.loaded_signature, self.started
+            self.cursor.reload = self.watch.loaded_signature, self.started
             return True
         return False
 
@@ -156,7 +168,7 @@ class _Tick:
         def quiet_for(path: Path, found: Stamp) -> float:
             # A file server's clock may be off, so its time counts only within what we saw.
             seen = digest(str(path), found)
-            floor = self.cursor.get("at", 0) if was_settled or earlier else 0
+            floor = self.cursor.at if was_settled or earlier else 0
             claimed = max(found.ctime_ns, found.mtime_ns if os.name == "nt" else 0) / 1e9
             times[seen] = earlier.get(seen, min(max(claimed, floor), self.started))
             return float(time.time() - times[seen])

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import dagster as dg
 
@@ -16,12 +15,10 @@ from hvti_assets.orchestration.event_log import Records, report_verdicts
 from hvti_assets.orchestration.items import WAITING, FileItem, Item
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.progress import Report, Unit
+from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.table import parse_date
 from hvti_assets.tables import plain
-
-if TYPE_CHECKING:
-    from hvti_assets.registering.arrivals import Request
 
 _LOG_EVERY_SECONDS = 10
 
@@ -64,15 +61,15 @@ def as_failure() -> Iterator[None]:
 
 def run_check(item: Item, check: str, last: Verdict | None) -> Verdict:
     """Judge any check but that of a working file."""
-    basis = item.basis(check)
+    inputs = item.check_inputs(check)
     try:
         with file_errors("check it"):
-            verdict = item.glance(check) or item.judge(check, last)
+            verdict = item.verdict_without_data(check) or item.verdict_from_data(check, last)
     except IntegrityError as error:  # The integrity check puts this on the list, once.
         verdict = Verdict(False, str(error))
     except HvtiError as error:
         verdict = Verdict(False, str(error), "unreadable", item.key.path[-1])
-    return replace(verdict, basis=basis)
+    return replace(verdict, inputs=inputs)
 
 
 class Step:
@@ -129,11 +126,10 @@ class Step:
             data_version=dg.DataVersion(facts.data_version),
             tags=tags,
         )
-        for child in item.unmoved_children():
-            if self._records.data_version(item.key) != facts.data_version and (
-                now := child.facts()
-            ):
-                self._report(event_log.materialisation(child, now))
+        if self._records.data_version(item.key) != facts.data_version:
+            for child in item.unmoved_children():
+                if now := child.facts():
+                    self._report(event_log.materialisation(child, now))
 
     def _has_moved_on(self) -> bool:
         """Say whether a file has changed, or a policy, since the sensor asked for this run."""
@@ -143,11 +139,9 @@ class Step:
         is_make = item.key in self._context.selected_asset_keys
         if is_make and item.source.policy != "auto":
             return True
-        return not is_launched_for(self._context.run, item.gate_basis(self._stamps))
+        return not is_launched_for(self._context.run, item.gate_inputs(self._stamps))
 
-    def _request(self) -> "Request":
-        from hvti_assets.registering.arrivals import Request, review_ids
-
+    def _request(self) -> Request:
         run, config = self._context.run, self._context.op_execution_context.op_config
         day = config.get("extract_date")
         is_sensor = self._is_unattended and run.parent_run_id is None
@@ -160,7 +154,7 @@ class Step:
             progress=self._progress,
             accept=review_ids(config.get("accept", "").replace(",", " ").split()),
             shown=None if self._is_unattended else self._review_on_show(),
-            obeys_policy=self._is_unattended,
+            mode="unattended" if self._is_unattended else "attended",
         )
 
     def _review_on_show(self) -> str | None:
@@ -168,7 +162,7 @@ class Step:
         if not isinstance(item, FileItem) or last is None or not last.reviews:
             return None
         # Of several deliveries, each is reviewed anew once the one before it is registered.
-        if len(last.reviews) > 1 and last.basis == item.gate_basis(self._stamps):
+        if len(last.reviews) > 1 and last.inputs == item.gate_inputs(self._stamps):
             return None
         return last.reviews[0]
 
@@ -178,7 +172,7 @@ class Step:
     def _check(self, check: str) -> Verdict:
         item, last = self._item, self._records.verdict(self._item.key, check)
         if check == WAITING and isinstance(item, FileItem):
-            return item.glance(check) or self._check_file(item, last)
+            return item.verdict_without_data(check) or self._check_file(item, last)
         if check == item.gate_check and self._stopped:
             return self._stopped
         return run_check(item, check, last)
@@ -195,14 +189,14 @@ class Step:
                 error = refusal
         if error:
             stopped = Verdict(False, str(error), "unreadable", item.source.path.name)
-        basis = item.gate_basis(self._stamps)
-        if version := event_log.changed_version(basis) if stopped else item.source.registered:
+        inputs = item.gate_inputs(self._stamps)
+        if version := event_log.changed_version(inputs) if stopped else item.source.registered:
             self._report(event_log.source_event(item.source, version))
         if stopped is None:
             if last and last.reviews:
                 item.discard_kept()
-            return replace(item.nothing_waiting(), basis=basis)
+            return replace(item.nothing_waiting(), inputs=inputs)
         is_final = stopped.trouble == "held" or (
             self._has_tried and self._is_unattended and not error
         )
-        return replace(stopped, basis=basis, is_final=is_final)
+        return replace(stopped, inputs=inputs, is_final=is_final)

@@ -4,32 +4,47 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import dagster as dg
+from pydantic import BaseModel, Field
 
 from hvti_assets.errors import count
-from hvti_assets.health.assess import Concern, Trouble
-from hvti_assets.orchestration.wording import identifier, inert
+from hvti_assets.health.assess import Concern, Trouble, concerns_in
+from hvti_assets.orchestration.wording import identifier, inert, worded
+from hvti_assets.registry.table import Table
 from hvti_assets.results import Finding
-from hvti_assets.sources.table import ReadOptions
+from hvti_assets.review.report import Review
+from hvti_assets.sources.formats import open_table
+from hvti_assets.sources.table import ReadOptions, type_name
 from hvti_assets.tables import Grid, as_markdown, plain
-
-if TYPE_CHECKING:
-    from hvti_assets.review.report import Review
 
 _STATE = "For the sensor"
 
 
-class Basis(NamedTuple):
-    """Digests of all that a verdict rests on, by which the sensor sees whether it still holds."""
+class CheckInputs(NamedTuple):
+    """All that a verdict rests on, by which the sensor sees whether it still holds."""
 
     version: str
-    """Of what is registered."""
+    """A digest of what is registered."""
     subject: str
-    """Of what else was judged: the stamps of files, or a declaration."""
+    """A digest of what else was judged: the stamps of files, or a declaration."""
     remedy: str = ""
-    """Of anything more whose change might mend a failure."""
+    """A digest of anything more whose change might mend a failure."""
+    period: int = 0
+    """The stretch of time in which it was judged, for a verdict that grows old."""
+
+
+class _Stored(BaseModel):
+    """What a check's result keeps for the sensor to read back."""
+
+    summary: str = ""
+    trouble: Trouble | None = None
+    file: str = ""
+    basis: CheckInputs | None = None
+    reviews: list[str] = Field(default_factory=list)
+    is_final: bool = False
+    is_study_wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,7 +58,7 @@ class Verdict:
     """More to read, as markdown by title."""
     severe: bool = True
     """False for a failure that is only a notice."""
-    basis: Basis | None = None
+    inputs: CheckInputs | None = None
     reviews: Sequence[str] = ()
     """The ids of the reviews that it shows."""
     is_final: bool = False
@@ -53,58 +68,53 @@ class Verdict:
     """Markdown to show in full under the summary, where a page would take a click."""
 
     @classmethod
-    def of(cls, concerns: Sequence[Concern]) -> "Verdict":
-        first, *others = concerns
-        if not others:
-            return cls(False, first.message, first.trouble, first.file)
-        summary = f"{first.message} The report lists {count(len(others), 'more fault')}."
-        report = as_markdown([concern.message for concern in concerns])
-        return cls(False, summary, first.trouble, first.file, {"Report": report})
+    def of(cls, concerns: Sequence[Concern], table: Table | None = None) -> "Verdict":
+        first, texts = concerns[0], [worded(concern, table) for concern in concerns]
+        verdict = cls(False, texts[0], first.trouble, first.file, severe=first.trouble != "stale")
+        if len(texts) == 1:
+            return verdict
+        summary = f"{texts[0]} The report lists {count(len(texts) - 1, 'more fault')}."
+        return replace(verdict, summary=summary, pages={"Report": as_markdown(list(texts))})
 
     @classmethod
     def of_findings(cls, findings: Sequence[Finding]) -> "Verdict":
-        if failed := [finding for finding in findings if finding.status == "FAIL"]:
-            return cls.of([Concern("damaged", one.file, one.message) for one in failed])
-        if unchecked := [finding for finding in findings if finding.status == "PENDING"]:
-            return cls.of([Concern("unreadable", one.file, one.message) for one in unchecked])
+        if concerns := concerns_in(findings):
+            return cls.of(concerns)
         return cls(True, f"{count(len(findings), 'file')} checked, with no fault.")
 
     @classmethod
     def read(cls, evaluation: dg.AssetCheckEvaluation) -> "Verdict":
-        values: dict[str, Any] = {
-            title: entry.value for title, entry in evaluation.metadata.items()
-        }
-        state = values.pop(_STATE, {})
+        values = {title: entry.value for title, entry in evaluation.metadata.items()}
+        stored = _Stored.model_validate(values.pop(_STATE, {}))
         return cls(
-            evaluation.passed,
-            state.get("summary") or evaluation.description or "",
-            state.get("trouble"),
-            state.get("file", ""),
-            {title: str(page) for title, page in values.items()},
-            evaluation.severity == dg.AssetCheckSeverity.ERROR,
-            Basis(*state["basis"]) if "basis" in state else None,
-            tuple(state.get("reviews", ())),
-            state.get("is_final", False),
-            state.get("is_study_wide", False),
+            passed=evaluation.passed,
+            summary=stored.summary or evaluation.description or "",
+            trouble=stored.trouble,
+            file=stored.file,
+            pages={title: str(page) for title, page in values.items()},
+            severe=evaluation.severity == dg.AssetCheckSeverity.ERROR,
+            inputs=stored.basis,
+            reviews=tuple(stored.reviews),
+            is_final=stored.is_final,
+            is_study_wide=stored.is_study_wide,
         )
 
     def says_the_same_as(self, other: "Verdict | None") -> bool:
-        return other is not None and (self.passed, plain(self.summary)) == (
-            other.passed,
-            other.summary,
-        )
+        if other is None:
+            return False
+        return self.passed == other.passed and plain(self.summary) == other.summary
 
     def fields(self, key: dg.AssetKey, check: str) -> dict[str, Any]:
         """Return the arguments that a check's result and its runless evaluation share."""
-        state = {
-            "summary": plain(self.summary),
-            "trouble": self.trouble,
-            "file": plain(self.file),
-            "basis": list(self.basis or ()),
-            "reviews": list(self.reviews),
-            "is_final": self.is_final,
-            "is_study_wide": self.is_study_wide,
-        }
+        stored = _Stored(
+            summary=plain(self.summary),
+            trouble=self.trouble,
+            file=plain(self.file),
+            basis=self.inputs,
+            reviews=list(self.reviews),
+            is_final=self.is_final,
+            is_study_wide=self.is_study_wide,
+        )
         pages = {title: dg.MetadataValue.md(page) for title, page in self.pages.items()}
         severity = dg.AssetCheckSeverity.ERROR if self.severe else dg.AssetCheckSeverity.WARN
         return {
@@ -115,21 +125,20 @@ class Verdict:
             "description": f"{inert(self.summary)}\n\n{self.listing}".rstrip(),
             "metadata": {
                 **pages,
-                _STATE: dg.MetadataValue.json({k: v for k, v in state.items() if v}),
+                _STATE: dg.MetadataValue.json(
+                    stored.model_dump(mode="json", exclude_defaults=True)
+                ),
             },
         }
 
 
-# Word what waits at the gate, with what to click.
-
-NOTHING_SHOWN = "none"
-"""As a request's `shown`, this is no review's id, and so leaves every table waiting."""
+# What waits at the gate, with what to click
 
 _LAUNCHPAD = "open the menu beside Materialize, choose Open launchpad, and paste"
 
 
 def review_verdict(
-    key: dg.AssetKey, own: Sequence["Review"], alongside: Sequence["Review"] = ()
+    key: dg.AssetKey, own: Sequence[Review], alongside: Sequence[Review] = ()
 ) -> Verdict:
     """`alongside` are the other tables of a zip, which are registered with these or not at all."""
     reviews = [*own, *alongside]
@@ -160,9 +169,6 @@ def review_verdict(
 
 def first_sight(label: str, size: int, path: Path, options: ReadOptions) -> Verdict:
     """Describe a file that was never registered, without converting it."""
-    from hvti_assets.sources.formats import open_table
-    from hvti_assets.sources.table import type_name
-
     table = open_table(path, options)
     sizes = [count(size, "byte"), count(len(table.columns), "column")]
     if table.n_rows is not None:
@@ -178,7 +184,7 @@ def first_sight(label: str, size: int, path: Path, options: ReadOptions) -> Verd
     )
 
 
-def _rows(review: "Review") -> str:
+def _rows(review: Review) -> str:
     rows = count(review.rows_new, "row")
     if review.rows_old is not None:
         rows += f", was {review.rows_old:,}"

@@ -6,9 +6,11 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable
 
+from hvti_assets.health.assess import Concern
+from hvti_assets.registry.table import Action, Table
 from hvti_assets.tables import markdown, plain
 
-# Names that Dagster accepts, for folders and files that can be called anything.
+# Names, for folders and files that can be called anything
 
 _LONGEST = 100
 
@@ -41,7 +43,7 @@ def group_name(folder: str) -> str:
     return re.sub(r"[^A-Za-z0-9_]", "_", folder)
 
 
-# Text as Dagster's pages need it.
+# Text
 
 COLUMN_WIDTH = 35
 """The characters of an asset's metadata that show at 1280 px, where checksums widen the column."""
@@ -51,6 +53,16 @@ _MAY_BE_MARKUP = re.compile(
     r"[\\*\[\]~@] | <[A-Za-z/!?] | &\S | \b_ | _\b | :// | www\.", re.VERBOSE
 )
 _MAY_START_A_BLOCK = re.compile(r"[-+#>=] | \d+[.)]$", re.VERBOSE)
+
+
+def worded(concern: Concern, table: Table | None = None) -> str:
+    """Give a concern's cause, and its next step as one takes it in Dagster."""
+    step = concern.step
+    if step is Action.REBUILD and table:
+        step = f"Rebuild {table.deliveries[-1].label}, then click Materialize."
+    elif isinstance(step, Action):
+        step = "Click Materialize."
+    return f"{concern.cause} {step}" if step else concern.cause
 
 
 def inert(text: object) -> str:

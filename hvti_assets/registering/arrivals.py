@@ -3,27 +3,27 @@
 import hashlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Literal, NamedTuple, Self
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import HvtiError, IntegrityError
+from hvti_assets.files.access import Access
+from hvti_assets.masters.snapshots import find_table
 from hvti_assets.progress import Progress, quiet
-from hvti_assets.registering.inputs import find_input
+from hvti_assets.registering.declared import check_table
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.stored import open_version
+from hvti_assets.registry.stored import Hashing
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import withdrawal_notice
-from hvti_assets.registry.version import Reference, Version
-from hvti_assets.review.checks import run_checks
-from hvti_assets.review.report import CheckResult, Opener, Review
-from hvti_assets.sources.convert import Converted, convert_table, open_converted
+from hvti_assets.registry.table import Table, table_of, withdrawal_notice
+from hvti_assets.registry.version import Keys, Reference, SourceRecord, Version
+from hvti_assets.review.report import Review
+from hvti_assets.sources.convert import Converted, convert_table
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import SourceTable
@@ -42,10 +42,15 @@ class Request:
     """The ids of the reviews that a person accepts."""
     shown: str | None = None
     """The id of the review that the person has before them. Other bytes are left waiting."""
-    obeys_policy: bool = False
-    """Leave waiting what is under `register: review`, as befits a run that nobody attends."""
+    mode: Literal["attended", "unattended", "review"] = "attended"
+    """A run that nobody attends leaves waiting what is under `register: review`. A run that is
+    only to review leaves everything waiting."""
     reconvert: bool = False
     """Convert a file even if it is the registered one."""
+
+    def for_one_review(self) -> "Request":
+        """Return it for a person who has seen one review, and so means no other bytes."""
+        return replace(self, shown=self.shown or self.accept[0]) if self.accept else self
 
 
 def review_ids(accept: str | Sequence[str] | None) -> list[str]:
@@ -54,28 +59,42 @@ def review_ids(accept: str | Sequence[str] | None) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Conversion:
+class FileFacts:
+    """What a version records of its file, beyond the checksum."""
+
+    source_size: float | None = None
+    """A float, since R's integers stop at 2 GB."""
+    sample_sha256: str | None = None
+    no_last_line_end: bool | None = None
+
+
+class Conversion(NamedTuple):
     converted: Converted
-    facts: dict[str, Any] = field(default_factory=dict)
-    """What its version records of the source, beyond the checksum."""
+    facts: FileFacts = FileFacts()
 
 
 class Arrival(ABC):
-    name: str
-    label: str
-    """What it comes from, for messages."""
     key: Sequence[str]
     key_must_hold = True
     allow: Sequence[str]
     needs_a_person: bool
     """Whether it is under `register: review`."""
-    current: Version | None
-    recorded_shape: tuple[int | None, int | None] = (None, None)
-    """The rows and columns of what it would replace, as far as the record gives them."""
     others: Sequence[Version]
     """Its earlier versions, withdrawn ones too."""
-    folder: Path | None
-    """Where its conversion may be kept while it waits. None if it cannot come again."""
+
+    def __init__(self, table: Table, label: str) -> None:
+        self.table, self.name, self.current = table, table.name, table.current
+        self.label = label
+        """What it comes from, for messages."""
+        self.folder: Path | None = table.layout.folder
+        """Where its conversion may be kept while it waits. None if it cannot come again."""
+
+    @property
+    def recorded_shape(self) -> tuple[int | None, int | None]:
+        """The rows and columns of what it would replace, as far as the record gives them."""
+        if self.current is None:
+            return None, None
+        return self.current.record.n_rows, self.current.record.n_cols
 
     @abstractmethod
     def recipe(self) -> object:
@@ -89,14 +108,19 @@ class Arrival(ABC):
     def convert(self, scratch: Path, progress: Progress) -> Conversion: ...
 
     @abstractmethod
-    def open_current(self) -> AbstractContextManager[Opened]: ...
+    def access(self) -> Access:
+        """Return who may read the table: those who can read all that it is made from."""
+
+    def open_current(self) -> AbstractContextManager[Opened]:
+        assert self.current is not None
+        return self.table.open(self.current)
 
     @abstractmethod
-    def judge(self, review: Review, conversion: Conversion, table: Opened) -> None:
+    def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         """Add the alarms that come from elsewhere than a comparison of the two tables."""
 
-    def judged_by(self) -> object:
-        """Return all that `judge` rests on, other than the table and the current version."""
+    def alarm_inputs(self) -> object:
+        """Return all that `add_alarms` rests on, other than the table and the current version."""
         return None
 
     def must_be_accepted(self, converted: Converted) -> str | None:
@@ -107,9 +131,9 @@ class Arrival(ABC):
         """Say, without converting it, that its source is that of a withdrawn version."""
         return None
 
-    def ends_differ(self, sample: str) -> bool:
-        """Say whether a sample of its ends proves that it is not the file that gave `sample`."""
-        return False
+    def is_source_of(self, then: SourceRecord) -> bool:
+        """Say whether it is still made from what a conversion was made from."""
+        return self.checksum() == then.sha256
 
     def is_meant_by(self, review_id: str) -> bool:
         """Say whether an id is of some review of this file, though perhaps of other bytes."""
@@ -124,7 +148,7 @@ class Arrival(ABC):
         current = self.current and (self.current.parquet, self.current.sha256)
         # With the count of versions, an id that was used does not fit again after a withdrawal.
         standing = (current, len(self.others), [part.lower() for part in self.key])
-        whole = digest(self.name, source_sha256, self.recipe(), self.judged_by(), standing)
+        whole = digest(self.name, source_sha256, self.recipe(), self.alarm_inputs(), standing)
         return (self._id_prefix + whole)[:_ID_DIGITS]
 
 
@@ -132,21 +156,23 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
-# What every table that arrives for a study's dataset shares: its checks and its withdrawals.
-
-
 class DatasetArrival(Arrival):
+    """What every table that arrives for a study shares: its checks and its withdrawals."""
+
     def __init__(self, study: StudyFolder, dataset: Dataset, label: str) -> None:
-        self.study, self.dataset = study, dataset
-        self.name, self.label, self.key = dataset.name, label, dataset.key
+        super().__init__(table_of(study, dataset), label)
+        self.study, self.dataset, self.key = study, dataset, dataset.key
         self.allow, self.needs_a_person = dataset.rules.allow, dataset.policy == "review"
-        self.current, self.others = dataset.current, [*dataset.versions[1:], *dataset.withdrawn]
-        self.folder = study.layout.folder
-        if dataset.entry:
-            recorded = dataset.current.record if dataset.current else dataset.entry.record
-            self.recorded_shape = recorded.n_rows, recorded.n_cols
+        self.others = [*dataset.versions[1:], *dataset.withdrawn]
         self.alongside: Mapping[str, Converted] = {}
         """The other tables of its delivery, which it may refer to."""
+
+    @property
+    def recorded_shape(self) -> tuple[int | None, int | None]:
+        entry = self.dataset.entry
+        if entry and not entry.versions:  # Its working file is all that is registered.
+            return entry.record.n_rows, entry.record.n_cols
+        return super().recorded_shape
 
     @abstractmethod
     def against(self, study: StudyFolder) -> Self:
@@ -160,22 +186,22 @@ class DatasetArrival(Arrival):
         """Return its version date, unless another is given."""
         return date.today()
 
-    def source_keys(self, conversion: Conversion) -> dict[str, Any]:
+    def source_keys(self, conversion: Conversion) -> Keys:
         """Return what R's entry records of its source, beyond the checksum."""
         return {}
 
-    def open_current(self) -> AbstractContextManager[Opened]:
-        assert self.current is not None
-        return open_version(self.study, self.current)
+    @abstractmethod
+    def origin_keys(self, conversion: Conversion) -> Keys:
+        """Return what we record of where its version came from, beside R's entry."""
 
-    def judged_by(self) -> object:
+    def alarm_inputs(self) -> object:
         rules = self.dataset.rules
         names = [*self.dataset.parents, *map(canonical, rules.references.values())]
         others = [self.study.datasets[name] for name in names if name in self.study.datasets]
         checksums = [other.registered_sha256 for other in others]
         return rules.model_dump(include={"checks", "forbid", "references"}), checksums
 
-    def judge(self, review: Review, conversion: Conversion, table: Opened) -> None:
+    def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         is_sas = self.dataset.is_derived or self.dataset.delivery.suffix in SAS_SUFFIXES
         if self.current and not self.current.is_ours and not is_sas:
             review.notes.append(
@@ -209,29 +235,9 @@ class DatasetArrival(Arrival):
         return None
 
 
-def check_table(
-    study: StudyFolder,
-    dataset: Dataset,
-    table: Opened,
-    alongside: Mapping[str, Converted] | None = None,
-) -> list[CheckResult]:
-    """Run a dataset's declared checks. A table `alongside` stands for its dataset's version."""
-
-    def opener(name: str) -> Opener | None:
-        if alongside and name in alongside:
-            return partial(open_converted, alongside[name])
-        current = study.datasets[name].current if name in study.datasets else None
-        return partial(open_version, study, current, "recent", False) if current else None
-
-    rules = dataset.rules
-    references = {c: (name, opener(canonical(name))) for c, name in rules.references.items()}
-    return run_checks(table, [(c.name, c.must) for c in rules.checks], rules.forbid, references)
-
-
-# A table that arrives for a derived dataset: the result of its query, or a saved frame.
-
-
 class _DerivedArrival(DatasetArrival):
+    """The result of a derived dataset's query, or a saved frame."""
+
     inputs: Mapping[str, Reference]
 
     def require_unchanged(self) -> None:
@@ -245,32 +251,37 @@ class _DerivedArrival(DatasetArrival):
         inputs = {name: (one.sha256, one.missing_sha256) for name, one in self.inputs.items()}
         return digest(inputs, [part.lower() for part in self.key], *more)
 
-    def _facts(self) -> dict[str, Any]:
+    def origin_keys(self, conversion: Conversion) -> Keys:
         inputs = {name: reference.as_keys() for name, reference in self.inputs.items()}
         return {"inputs": inputs, "key": list(self.key)}
+
+    def access(self) -> Access:
+        files = input_files(self.study, self.inputs)
+        if len(files) < len(self.inputs):  # Nothing says who could read one that is gone.
+            return Access().unless_set(self.table.file_mode)
+        return self.table.access_from(files)
 
 
 class QueryArrival(_DerivedArrival):
     def __init__(self, study: StudyFolder, dataset: Dataset) -> None:
-        super().__init__(study, dataset, self.label_for(dataset))
-        self._found = {name: find_input(study, name) for name in dataset.parents}
-        self._versions: dict[str, Version] = {}
-        for name, found in self._found.items():
-            if (current := found.current) is None:
-                step = f"snapshot {found.master.config.path}" if found.master else "register"
+        super().__init__(study, dataset, self.label_for(dataset.name))
+        self._read: dict[str, tuple[Table, Version]] = {}
+        for name in dataset.parents:
+            parent = find_table(study, name)
+            if parent.current is None:
+                command = parent.command if parent.kind == "master" else "hvti register"
                 raise HvtiError(
-                    f"{dataset.name} is derived from {name}, which has no version. Run `hvti "
-                    f"{step}` first."
+                    f"{dataset.name} is derived from {name}, which has no version. Run "
+                    f"`{command}` first."
                 )
-            self._versions[name] = current
+            self._read[name] = parent, parent.current
         self.inputs = {
-            name: version.reference(self._found[name].named.kind)
-            for name, version in self._versions.items()
+            name: version.reference(parent.kind) for name, (parent, version) in self._read.items()
         }
 
     @staticmethod
-    def label_for(dataset: Dataset) -> str:
-        return f"the query of {dataset.name}"
+    def label_for(name: str) -> str:
+        return f"the query of {name}"
 
     def against(self, study: StudyFolder) -> Self:
         return type(self)(study, study.dataset(self.name))
@@ -281,20 +292,28 @@ class QueryArrival(_DerivedArrival):
     def checksum(self) -> str:
         return self._made_from(self.dataset.query_sha256)
 
+    @property
+    def is_due(self) -> bool:
+        """Whether the current version is of another query or of other inputs."""
+        return self.checksum() != self.dataset.registered_sha256
+
     def convert(self, scratch: Path, progress: Progress) -> Conversion:
-        from hvti_assets.sources.sql.table import QueryTable
+        with self.bound("recent") as table:
+            return Conversion(convert_table(table, scratch, progress, self.checksum()))
+
+    @contextmanager
+    def bound(self, hashing: Hashing) -> Iterator[SourceTable]:
+        """Fit the query to the columns of its inputs, or refuse it. No row is read yet."""
+        from hvti_assets.sources.sql.table import QueryTable  # It loads DuckDB.
 
         with ExitStack() as stack:
             tables = {
-                name: stack.enter_context(self._found[name].open(version, "recent"))
-                for name, version in self._versions.items()
+                name: stack.enter_context(parent.open(version, hashing, with_codes=False))
+                for name, (parent, version) in self._read.items()
             }
             if MAIN in tables:
                 tables[MAIN_ALIAS] = tables[MAIN]
-            table = QueryTable(str(self.dataset.query), tables, self.key, self.name)
-            return Conversion(
-                convert_table(table, scratch, progress, self.checksum()), self._facts()
-            )
+            yield QueryTable(str(self.dataset.query), tables, self.key, self.name)
 
 
 class FrameArrival(_DerivedArrival):
@@ -319,4 +338,15 @@ class FrameArrival(_DerivedArrival):
     def convert(self, scratch: Path, progress: Progress) -> Conversion:
         converted = convert_table(self._table, scratch, progress, "")
         source_sha256 = self._made_from(converted.sha256)
-        return Conversion(replace(converted, source_sha256=source_sha256), self._facts())
+        return Conversion(replace(converted, source_sha256=source_sha256))
+
+
+def input_files(study: StudyFolder, inputs: Mapping[str, Reference]) -> list[Path]:
+    """Return the parquet files of those inputs of a derived version that still exist."""
+    files = []
+    for name, reference in inputs.items():
+        table = find_table(study, name)
+        if version := table.referred_to(reference):
+            with suppress(IntegrityError):
+                files.append(table.locate(version))
+    return files

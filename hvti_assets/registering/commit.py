@@ -5,33 +5,34 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, AwareDatetime, BaseModel, Field, ValidationError
 
-from hvti_assets.errors import HvtiError, file_errors, listing
+from hvti_assets.errors import DeclarationError, HvtiError, file_errors, listing
 from hvti_assets.files.access import Access
 from hvti_assets.files.disk import sync_file
 from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
-from hvti_assets.registering.access import access_of_arrival
-from hvti_assets.registering.arrivals import DatasetArrival, Request
+from hvti_assets.registering.arrivals import DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import SAME_DATA, Ruling, through_gate, why_stopped
 from hvti_assets.registering.kept import discard
 from hvti_assets.registering.migrate import Rescued, rescue
-from hvti_assets.registering.outcome import failure, outcome
-from hvti_assets.registry.access import access_from
+from hvti_assets.registering.outcome import Outcome
+from hvti_assets.registering.refusals import remember_refusal
+from hvti_assets.registering.staleness import parent_versions
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.source import parent_versions, settings_changed
+from hvti_assets.registry.source import settings_changed
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.transaction import Transaction, transaction
-from hvti_assets.registry.version import BUILD, QUERY, SCHEMA, SPECIAL, companion
-from hvti_assets.results import WriteRecord
+from hvti_assets.registry.version import BUILD, QUERY, SCHEMA, SPECIAL, Keys, companion
+from hvti_assets.results import Result
+from hvti_assets.review.report import Review
 from hvti_assets.sources.parquet.r_columns import schema_csv
 
-# The `<stem>.build.yml` that a build job may leave beside its file.
+# The `<stem>.build.yml` that a build job may leave beside its file
 
 Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
@@ -56,7 +57,7 @@ class _Record(BaseModel):
 class JobRecord(NamedTuple):
     path: Path
     data: bytes
-    facts: dict[str, Any]
+    facts: Keys
     """What the manifest's `provenance` repeats of it."""
 
 
@@ -92,7 +93,7 @@ def _refusal(path: Path, cause: str) -> HvtiError:
     )
 
 
-# Record a table that has passed the gate as its dataset's current version.
+# Recording one version
 
 _KEPT_OF_AN_UNDATED_ENTRY = ("extract_date", "sha256", "n_rows")
 
@@ -103,35 +104,33 @@ def add_version(
     ruling: Ruling,
     job: JobRecord | None,
     request: Request,
-) -> WriteRecord:
+) -> Outcome:
     """Stage a new version and edit the manifest. The caller holds the lock, and commits."""
     study, dataset, converted = change.study, arrival.dataset, ruling.conversion.converted
     old, current = dataset.entry, dataset.current
     undated = old if old and old.needs_migration else None
     rescued = rescue(change, undated, converted.source_sha256) if undated else Rescued(None, [])
-    parents = parent_versions(study, dataset) or None
-    if old and old.source_sha256 == converted.source_sha256:
+    parents: object = parent_versions(study, dataset) or None
+    if old and old.source.sha256 == converted.source_sha256:
         parents = old.record.parent_versions  # The same bytes are no newer than they were.
 
     day = request.extract_date or arrival.day()
     name = change.free_name(dataset.stem, str(day))
-    access = access_of_arrival(arrival)
+    access = arrival.access()
 
     def create(suffix: str, content: bytes) -> str:
         return change.create(companion(name, suffix), change.scratch(content), access=access)
 
-    source = arrival.source_keys(ruling.conversion) | {"parent_versions": parents}
+    source = arrival.source_keys(ruling.conversion)
     audit = {
         **ruling.audit(request.audit),
         "file": dataset.entry_file,
         "inbox": dataset.in_inbox or None,
         "settings": dataset.settings or None,
         "notes": " ".join(converted.notes) or None,
-        **ruling.conversion.facts,
-        **source,
+        **arrival.origin_keys(ruling.conversion),
+        "parent_versions": parents,
     }
-    if isinstance(arrival, FileArrival):
-        audit |= {"file": arrival.label, "file_size": float(arrival.stamp.size)}
     if converted.special:
         audit["missing_sha256"] = change.create(
             companion(name, SPECIAL), converted.special, access=access
@@ -177,33 +176,27 @@ def add_version(
             f"If {current.parquet} was read wrongly, mark it with `hvti withdraw {dataset.name} "
             f"{current.parquet} --message ...`, so that nothing rests on it unawares."
         )
-    record = outcome(
-        dataset.name,
-        "migrated" if undated else "registered",
-        version,
-        replaced=rescued.keys["parquet"] if rescued.keys else current.parquet if current else None,
-        notes=notes,
-    )
-    record.add_review(ruling.review)
-    return record
+    replaced = current.parquet if current else None
+    if rescued.keys:
+        replaced = rescued.keys["parquet"]
+    result: Result = "migrated" if undated else "registered"
+    return Outcome(dataset.name, result, version, replaced, notes, review=ruling.review)
 
 
 def _claim(
     change: Transaction, dataset: Dataset, job: JobRecord, parquet: str, access: Access
-) -> dict[str, Any]:
+) -> Keys:
     """Stage the build job's record beside the version, and return what the manifest keeps of it."""
     name = companion(parquet, BUILD)
     checksum = change.create(
-        name, change.scratch(job.data), access=access & access_from(change.study, [job.path])
+        name, change.scratch(job.data), access=access & change.study.access_from([job.path])
     )
     if not dataset.in_inbox:
         change.consume(job.path.name, checksum)
     return {"record": name, "record_sha256": checksum, **job.facts}
 
 
-# Take tables through the gate, and commit those that pass together.
-
-Result = tuple[DatasetArrival, WriteRecord]
+# Committing several together
 
 
 @dataclass(frozen=True)
@@ -232,7 +225,7 @@ class Batch:
     def names(self) -> set[str]:
         return {passed.arrival.name for unit in self._units for passed in unit}
 
-    def add(self, unit: Sequence[DatasetArrival]) -> list[Result]:
+    def add(self, unit: Sequence[DatasetArrival]) -> list[Outcome]:
         """Rule on tables that become current together or not at all. Return any that do not."""
         examined: list[_Passed] = []
         # The review on show is of one table. In a zip, it speaks for the others too.
@@ -247,15 +240,13 @@ class Batch:
                 return _all_refused(unit, arrival, error)
         for one in examined:
             if one.ruling.verdict == "key_fault":
-                results = _all_refused(unit, one.arrival, _key_error(one.ruling))
-                dict(results)[one.arrival].add_review(one.ruling.review)
-                return results
+                return _all_refused(unit, one.arrival, _key_error(one.ruling), one.ruling.review)
         stopped = [one.ruling for one in examined if one.ruling.verdict != "pass"]
         if not stopped:
             self._units.append(examined)
             return []
         with file_errors(f"keep the conversion of {unit[0].label}"):
-            return [(one.arrival, _not_registered(one.ruling, stopped)) for one in examined]
+            return [_of(one.arrival, _not_registered(one.ruling, stopped)) for one in examined]
 
     def _is_on_show(self, arrival: DatasetArrival) -> bool:
         if self._request.shown is None:
@@ -279,59 +270,59 @@ class Batch:
                 sync_file(path)
         return _Passed(arrival, ruling, job)
 
-    def commit(self) -> list[Result]:
+    def commit(self) -> list[Outcome]:
         if self._change is None or not self._units:
             return []
         arrivals = [passed.arrival for unit in self._units for passed in unit]
         try:
             with file_errors(f"register {listing([arrival.label for arrival in arrivals], 3)}"):
                 with self._change.locked():
-                    results = self._record(self._change)
-                for arrival, record in results:
-                    if record.result != "error":
+                    outcomes = self._record(self._change)
+                for arrival, outcome in zip(arrivals, outcomes, strict=True):
+                    if outcome.result != "error":
                         discard(arrival)
         except HvtiError as error:
-            return [(one, failure(one.name, error, one.current)) for one in arrivals]
-        return results
+            return [_of(one, Outcome.failure(one.name, error, one.current)) for one in arrivals]
+        return outcomes
 
-    def _record(self, change: Transaction) -> list[Result]:
-        results: list[Result] = []
-        edited: dict[str, WriteRecord] = {}
+    def _record(self, change: Transaction) -> list[Outcome]:
+        outcomes: list[Outcome] = []
+        edited: dict[str, Outcome] = {}
         for unit in self._units:
             standing = []
             for passed in unit:
                 try:
                     standing.append(_as_it_stands(change.study, passed))
                 except HvtiError as error:
-                    results += _all_refused([one.arrival for one in unit], passed.arrival, error)
+                    outcomes += _all_refused([one.arrival for one in unit], passed.arrival, error)
                     break
             else:
                 for passed, now in zip(unit, standing, strict=True):
-                    record, was_edited = self._record_one(change, passed, now)
-                    results.append((passed.arrival, record))
+                    outcome, was_edited = self._record_one(change, passed, now)
+                    outcomes.append(_of(passed.arrival, outcome))
                     if was_edited:
-                        edited[now.dataset.entry_file] = record
+                        edited[now.dataset.entry_file] = outcome
         if edited:
-            records = list(edited.values())
-            subject = self._request.audit.commit_message(_subject(records))
-            records[-1].notes.extend(change.commit(list(edited), subject))
-        return results
+            changed = list(edited.values())
+            subject = self._request.audit.commit_message(_subject(changed))
+            changed[-1].notes.extend(change.commit(list(edited), subject))
+        return outcomes
 
     def _record_one(
         self, change: Transaction, passed: _Passed, now: DatasetArrival
-    ) -> tuple[WriteRecord, bool]:
-        """Return the record, and whether the manifest was edited."""
+    ) -> tuple[Outcome, bool]:
+        """Return the outcome, and whether the manifest was edited."""
         dataset = now.dataset
         if _is_done(passed, now):
-            return outcome(now.name, "unchanged", now.current), False
+            return Outcome(now.name, "unchanged", now.current), False
         if passed.ruling.review.changed or dataset.entry is None or dataset.entry.needs_migration:
             return add_version(change, now, passed.ruling, passed.job, self._request), True
         notes = [] if dataset.is_derived else [SAME_DATA]
-        record = outcome(now.name, "unchanged", now.current, notes=notes)
-        if settings_changed(dataset):
+        outcome = Outcome(now.name, "unchanged", now.current, notes=notes)
+        if settings_changed(now.table):
             change.study.manifest.record_settings(dataset.entry, dataset.settings)
-            return record, True
-        return record, False
+            return outcome, True
+        return outcome, False
 
 
 def _as_it_stands(study: StudyFolder, passed: _Passed) -> DatasetArrival:
@@ -355,7 +346,7 @@ def _is_done(passed: _Passed, now: DatasetArrival) -> bool:
     if current is None or (before and before.parquet == current.parquet):
         return False
     checksum = passed.ruling.conversion.converted.source_sha256
-    return current.source_sha256 == checksum and not settings_changed(now.dataset)
+    return current.source_sha256 == checksum and not settings_changed(now.table)
 
 
 def _require_recordable(arrival: DatasetArrival) -> None:
@@ -380,27 +371,42 @@ def _require_recordable(arrival: DatasetArrival) -> None:
             )
 
 
-def _key_error(ruling: Ruling) -> HvtiError:
+def _key_error(ruling: Ruling) -> DeclarationError:
     problem = next(alarm for alarm in ruling.review.alarms if alarm.name == "key_fault")
-    return HvtiError(
+    return DeclarationError(
         f"{ruling.arrival.label} was not registered: {problem} Mend the build, or the `key` in "
         f"{CONFIG_NAME}."
     )
 
 
+def _of(arrival: DatasetArrival, outcome: Outcome) -> Outcome:
+    """Note in an outcome which file it is of."""
+    if isinstance(arrival, FileArrival):
+        outcome.delivery = arrival.delivery
+    return outcome
+
+
 def _all_refused(
-    unit: Sequence[DatasetArrival], faulty: DatasetArrival, error: HvtiError
-) -> list[Result]:
+    unit: Sequence[DatasetArrival],
+    faulty: DatasetArrival,
+    error: HvtiError,
+    review: Review | None = None,
+) -> list[Outcome]:
+    if isinstance(faulty, QueryArrival):
+        remember_refusal(faulty.table, faulty.checksum(), error)
     with_it = HvtiError(
         f"It is in one delivery with {faulty.label}, which was refused. Mend that, and all are "
         "registered together."
     )
-    return [
-        (one, failure(one.name, error if one is faulty else with_it, one.current)) for one in unit
-    ]
+    outcomes = []
+    for one in unit:
+        outcome = Outcome.failure(one.name, error if one is faulty else with_it, one.current)
+        outcome.review = review if one is faulty else None
+        outcomes.append(_of(one, outcome))
+    return outcomes
 
 
-def _not_registered(ruling: Ruling, stopped: Sequence[Ruling]) -> WriteRecord:
+def _not_registered(ruling: Ruling, stopped: Sequence[Ruling]) -> Outcome:
     arrival, review = ruling.arrival, ruling.review
     is_held = any(other.verdict == "held" for other in stopped)
     if ruling.verdict == "pass":
@@ -411,14 +417,14 @@ def _not_registered(ruling: Ruling, stopped: Sequence[Ruling]) -> WriteRecord:
         reason = why_stopped(review)
     if arrival.current:
         reason += f" {arrival.current.parquet} stays current."
-    record = outcome(arrival.name, "held" if is_held else "waiting", arrival.current, reason=reason)
-    record.add_review(review)
-    return record
+    result: Result = "held" if is_held else "waiting"
+    return Outcome(arrival.name, result, arrival.current, reason=reason, review=review)
 
 
-def _subject(records: Sequence[WriteRecord]) -> str:
-    if len(records) > 1:
-        return f"Register {listing([record.name for record in records], 5)}"
-    if records[0].result == "unchanged":
-        return f"Record new settings for {records[0].name}"
-    return f"Register {records[0].name} as {records[0].version}"
+def _subject(outcomes: Sequence[Outcome]) -> str:
+    if len(outcomes) > 1:
+        return f"Register {listing([outcome.name for outcome in outcomes], 5)}"
+    (only,) = outcomes
+    if only.result == "unchanged" or only.version is None:
+        return f"Record new settings for {only.name}"
+    return f"Register {only.name} as {only.version.parquet}"

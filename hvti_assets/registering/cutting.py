@@ -12,14 +12,14 @@ from hvti_assets.files.access import Access, create_private
 from hvti_assets.files.disk import sync_file
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.yaml_io import dump_yaml, parse_yaml
-from hvti_assets.registering.outcome import failure, outcome
+from hvti_assets.registering.outcome import Outcome
+from hvti_assets.registering.refusals import inputs_digest, remember_refusal
 from hvti_assets.registering.staleness import Staleness
-from hvti_assets.registry.access import access_from
 from hvti_assets.registry.audit import Audit, tool_version
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME
 from hvti_assets.registry.stored import (
-    absence_notice,
+    CutParent,
     locate,
     open_checked,
     open_version,
@@ -27,10 +27,10 @@ from hvti_assets.registry.stored import (
     retry_if_manifest_changed,
 )
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import cuts_of, withdrawal_notice
+from hvti_assets.registry.table import cuts_of, look_up, withdrawal_notice
 from hvti_assets.registry.transaction import Transaction, clear_leftovers, transaction
-from hvti_assets.registry.version import DECLARATION, SIDECAR, Version, companion
-from hvti_assets.results import WriteRecord, drop_nulls
+from hvti_assets.registry.version import DECLARATION, SIDECAR, Keys, Version, companion
+from hvti_assets.results import drop_nulls
 from hvti_assets.sets.declaration import (
     AnalysisSet,
     SetState,
@@ -41,10 +41,10 @@ from hvti_assets.sets.declaration import (
 )
 from hvti_assets.sets.selection import Selection, not_cut, select_rows
 
-# Keep a cut in the archive from the moment it is written, since R cuts a set in place.
+# A cut is kept in the archive from the moment it is written, since R cuts a set in place.
 
 
-def stage_copy(
+def _stage_copy(
     change: Transaction,
     name: str,
     day: date,
@@ -53,7 +53,7 @@ def stage_copy(
     sidecar: bytes,
     declaration: object,
     access: Access,
-) -> dict[str, Any]:
+) -> Keys:
     """Stage a cut's files under a dated name, and return the keys that record them."""
     kept = change.free_name(name, str(day))
 
@@ -88,8 +88,8 @@ def keep_current_cut(change: Transaction, name: str) -> None:
     ) as file:
         sidecar = file.read()
     copy = change.copy(cut.parquet, cut.sha256)
-    access = access_from(study, [locate(study.layout, cut)])
-    kept = stage_copy(change, name, day, copy, cut.sha256, sidecar, declaration, access)
+    access = study.access_from([locate(study.layout, cut)])
+    kept = _stage_copy(change, name, day, copy, cut.sha256, sidecar, declaration, access)
     study.manifest.record_kept_copy(entry, kept)
 
 
@@ -114,54 +114,54 @@ def _declared_now(study: StudyFolder, name: str, cut: Version) -> dict[str, Any]
     return block if isinstance(block, dict) and declaration_sha256(block) == made_by else None
 
 
-# What becomes of a set's last cut when another takes its place.
+# What becomes of a set's last cut when another takes its place
 
-MADE_AGAIN = "It was made again byte for byte."
+_MADE_AGAIN = "It was made again byte for byte."
 
 
-def is_gone(study: StudyFolder, cut: Version) -> bool:
+def _is_gone(study: StudyFolder, cut: Version) -> bool:
     return not (study.layout.folder / cut.parquet).exists() and not any(
         cut.parquet in journal.replaced for journal in journals(study.layout)
     )
 
 
-class LastCut(NamedTuple):
-    earlier: list[dict[str, Any]]
+class _LastCut(NamedTuple):
+    earlier: list[Keys]
     """The records of all earlier cuts."""
     replaced: str | None
     notes: list[str]
-    keys: dict[str, Any]
+    keys: Keys
     """What the new cut inherits."""
 
 
-def make_way(change: Transaction, declared: AnalysisSet, checksum: str) -> LastCut:
+def _make_way(change: Transaction, declared: AnalysisSet, checksum: str) -> _LastCut:
     """Make sure that the cut which is about to be overwritten is kept."""
     study, name = change.study, declared.name
     cuts = cuts_of(study, name)
-    if cuts and not is_gone(study, cuts[0]):
+    if cuts and not _is_gone(study, cuts[0]):
         keep_current_cut(change, name)
         earlier = [cut.as_archived() for cut in cuts_of(study, name)]
-        return LastCut(earlier, f"the cut now kept as {earlier[0]['parquet']}", [], {})
-    require_nothing_in_place(study, declared, has_cuts=bool(cuts))
+        return _LastCut(earlier, f"the cut now kept as {earlier[0]['parquet']}", [], {})
+    _require_nothing_in_place(study, declared, has_cuts=bool(cuts))
     earlier = [cut.as_archived() for cut in cuts]
     if not cuts:
-        return LastCut([], None, [], {})
+        return _LastCut([], None, [], {})
     last = cuts[0]
     if last.record.kept_as:
-        return LastCut(earlier, f"the cut kept as {last.record.kept_as}", [], {})
+        return _LastCut(earlier, f"the cut kept as {last.record.kept_as}", [], {})
     if last.sha256 == checksum:
         first = drop_nulls(
             {"first_cut_at": last.record.get("first_cut_at", last.record.registered_at)}
         )
-        return LastCut(earlier[1:], "a missing cut", [MADE_AGAIN], first)
+        return _LastCut(earlier[1:], "a missing cut", [_MADE_AGAIN], first)
     note = (
         "The last cut was missing. `hvti verify` fails until it is restored as "
         f"{ARCHIVE_NAME}/{earlier[0]['parquet']}."
     )
-    return LastCut(earlier, "a missing cut", [note], {})
+    return _LastCut(earlier, "a missing cut", [note], {})
 
 
-def require_nothing_in_place(study: StudyFolder, declared: AnalysisSet, has_cuts: bool) -> None:
+def _require_nothing_in_place(study: StudyFolder, declared: AnalysisSet, has_cuts: bool) -> None:
     for output in (declared.file, companion(declared.file, SIDECAR)):
         path = study.layout.folder / output
         if path.exists() and has_cuts:
@@ -176,10 +176,10 @@ def require_nothing_in_place(study: StudyFolder, declared: AnalysisSet, has_cuts
             )
 
 
-# Cut an analysis set: write its parquet, sidecar and manifest entry, and keep a copy for good.
+# Cutting
 
 
-def cut_set(study: StudyFolder, name: str, audit: Audit) -> WriteRecord:
+def _cut_set(study: StudyFolder, name: str, audit: Audit) -> Outcome:
     declared = declared_set(study, name)
     if declared.refusal:
         raise HvtiError(declared.refusal)
@@ -196,7 +196,11 @@ def cut_set(study: StudyFolder, name: str, audit: Audit) -> WriteRecord:
         if parent.is_withdrawn:
             raise not_cut(declared, withdrawal_notice(parent))
         with transaction(study) as change:
-            made = _write(change, declared, parent)
+            try:
+                made = _write(change, declared, parent)
+            except HvtiError as error:
+                remember_refusal(look_up(study, name), inputs_digest(declared, parent), error)
+                raise
             with change.locked() as study:
                 if unchanged := _unchanged(study, name):  # Another writer was quicker.
                     return unchanged
@@ -227,13 +231,13 @@ def _write(change: Transaction, declared: AnalysisSet, parent: Version) -> _Made
     checksum = sha256(parquet)
     with parquet.open("rb") as file:
         copy = change.checked_copy(declared.file, file, checksum)
-    access = access_from(change.study, [locate(change.study.layout, parent)])
+    access = change.study.access_from([locate(change.study.layout, parent)])
     return _Made(parquet, copy, checksum, selection, parent, access)
 
 
-def _unchanged(study: StudyFolder, name: str) -> WriteRecord | None:
+def _unchanged(study: StudyFolder, name: str) -> Outcome | None:
     cuts = cuts_of(study, name)
-    if not cuts or is_gone(study, cuts[0]):
+    if not cuts or _is_gone(study, cuts[0]):
         return None
     try:
         open_checked(study.layout, cuts[0].parquet, cuts[0].sha256).close()
@@ -243,9 +247,11 @@ def _unchanged(study: StudyFolder, name: str) -> WriteRecord | None:
             f"{error} If there is no backup, move {name}.parquet and {name}{SIDECAR} out of the "
             "datasets folder and cut the set again."
         ) from None
-    if judged is None or judged.stale_notice or _is_stale_for_r(study, judged):
+    if judged is None or judged.is_redeclared or not judged.has_current_parent:
         return None
-    return outcome(name, "unchanged", cuts[0])
+    if _is_stale_for_r(study, judged):
+        return None
+    return Outcome(name, "unchanged", cuts[0])
 
 
 def _is_stale_for_r(study: StudyFolder, judged: SetState) -> bool:
@@ -253,23 +259,21 @@ def _is_stale_for_r(study: StudyFolder, judged: SetState) -> bool:
     declared, parent = judged.declared, judged.parent
     if parent is None or declared.declaration.model_fields_set & {"parent", "at", "censor"}:
         return False
-    if absence_notice(study.layout, parent):
+    try:
+        then, now = judged.sidecar.parent, _describe_parent(study, parent)
+    except IntegrityError:  # It is gone, so there is nothing to cut from.
         return False
-    then, now = judged.sidecar.document["parent"], _describe_parent(study, parent)
-    return any(str(then.get(key)) != now[key] for key in ("sha256", "size", "mtime"))
+    return (then.sha256, then.size, then.mtime) != (now.sha256, now.size, now.mtime)
 
 
-def _describe_parent(study: StudyFolder, parent: Version) -> dict[str, str]:
+def _describe_parent(study: StudyFolder, parent: Version) -> CutParent:
     """Describe the parent's parquet as R does, since R compares all of this as text."""
     status = locate(study.layout, parent).stat()
     second = datetime.fromtimestamp(int(status.st_mtime), UTC).strftime("%Y-%m-%dT%H:%M:%S")
     mtime = f"{second}.{int(status.st_mtime % 1 * 1000):03d}Z"
-    return {
-        "file": parent.parquet,
-        "sha256": parent.sha256,
-        "size": str(status.st_size),
-        "mtime": mtime,
-    }
+    return CutParent(
+        file=parent.parquet, sha256=parent.sha256, size=str(status.st_size), mtime=mtime
+    )
 
 
 def _require_expected(analysis_set: AnalysisSet, selection: Selection) -> None:
@@ -282,7 +286,7 @@ def _require_expected(analysis_set: AnalysisSet, selection: Selection) -> None:
         raise not_cut(analysis_set, f"{'; '.join(wrong)}.")
 
 
-def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audit) -> WriteRecord:
+def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audit) -> Outcome:
     study, name, file = change.study, declared.name, declared.file
     _require_not_withdrawn(study, declared, made)
     if restored := _put_back(change, declared, made):
@@ -291,7 +295,7 @@ def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audi
     sidecar = dump_yaml(
         {
             "set": name,
-            "parent": _describe_parent(study, made.parent),
+            "parent": _describe_parent(study, made.parent).model_dump(),
             "declaration_sha256": declared.sha256,
             "parquet_sha256": made.sha256,
             "written": written.strftime("%Y-%m-%dT%H:%M:%S%z"),
@@ -301,7 +305,7 @@ def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audi
             "packages": {"hvti-assets": tool_version(), "pyarrow": pa.__version__},
         }
     )
-    last = make_way(change, declared, made.sha256)
+    last = _make_way(change, declared, made.sha256)
     block = study.config.analysis_sets[name]
     keys = {
         "parquet": file,
@@ -313,7 +317,7 @@ def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audi
         "parent": made.parent.parquet,
         "parent_sha256": made.parent.sha256,
         "declaration_sha256": declared.sha256,
-        **stage_copy(
+        **_stage_copy(
             change, name, written.date(), made.copy, made.sha256, sidecar, block, made.access
         ),
         **last.keys,
@@ -323,25 +327,27 @@ def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audi
     subject = audit.commit_message(f"Cut {name} from {made.parent.parquet}")
     notes = last.notes + change.shut_out_notes(file, made.access, made.parent.parquet)
     notes += change.commit([file], subject)
-    return outcome(name, "cut", cut, replaced=last.replaced, notes=notes)
+    return Outcome(name, "cut", cut, replaced=last.replaced, notes=notes)
 
 
-def _put_back(change: Transaction, declared: AnalysisSet, made: _Made) -> WriteRecord | None:
+def _put_back(change: Transaction, declared: AnalysisSet, made: _Made) -> Outcome | None:
     """If the current cut's own files are gone and this is that cut, make no other of it."""
     study = change.study
     last = next(iter(cuts_of(study, declared.name)), None)
-    if last is None or not is_gone(study, last):
+    if last is None or not _is_gone(study, last):
         return None
     keys, sidecar = last.record, companion(last.lasting_name, SIDECAR)
     then = (last.sha256, keys.get("declaration_sha256"), keys.get("parent_sha256"))
     if then != (made.sha256, declared.sha256, made.parent.sha256):
         return None
-    require_nothing_in_place(study, declared, has_cuts=True)
+    _require_nothing_in_place(study, declared, has_cuts=True)
     change.replace(declared.file, made.parquet, made.sha256, made.access)
     kept = change.copy(sidecar, last.companions[SIDECAR])
     change.replace(companion(declared.file, SIDECAR), kept)
     notes = change.commit([declared.file], f"Put back {declared.file}")
-    return outcome(declared.name, "cut", last, replaced="a missing cut", notes=[MADE_AGAIN, *notes])
+    return Outcome(
+        declared.name, "cut", last, replaced="a missing cut", notes=[_MADE_AGAIN, *notes]
+    )
 
 
 def _require_not_withdrawn(study: StudyFolder, declared: AnalysisSet, made: _Made) -> None:
@@ -351,17 +357,14 @@ def _require_not_withdrawn(study: StudyFolder, declared: AnalysisSet, made: _Mad
             raise not_cut(declared, f"it would be a withdrawn cut again. {withdrawal_notice(gone)}")
 
 
-# Cut analysis sets, and say of each whether it is stale all the same.
-
-
-def cut_each(study: StudyFolder, names: Sequence[str], audit: Audit) -> Iterator[WriteRecord]:
-    """Cut these sets, or all. A failure is a record, and stops no other."""
+def cut_each(study: StudyFolder, names: Sequence[str], audit: Audit) -> Iterator[Outcome]:
+    """Cut these sets, or all. A failure stops no other."""
     for name in names or study.set_names:
         try:
-            record = cut_set(study, name, audit)
+            outcome = _cut_set(study, name, audit)
             study = study.reread() if study.is_outdated() else study
-            if notice := Staleness(study).notice(record.name):
-                record.notes.append(notice)
+            if notice := Staleness(study).notice(outcome.name):
+                outcome.notes.append(notice)
         except HvtiError as error:
-            record = failure(name, error)
-        yield record
+            outcome = Outcome.failure(name, error)
+        yield outcome

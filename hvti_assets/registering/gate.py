@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from hvti_assets.errors import HvtiError, IntegrityError, count, file_errors
 from hvti_assets.files.staging import private_folder
@@ -12,6 +12,7 @@ from hvti_assets.progress import Progress
 from hvti_assets.registering.arrivals import Arrival, Conversion, Request
 from hvti_assets.registering.kept import Kept, discard, find_kept, keep
 from hvti_assets.registry.audit import Audit, account
+from hvti_assets.registry.version import Keys
 from hvti_assets.review.compare import compare, offer_cells, tables_equal
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted, open_converted
@@ -19,13 +20,15 @@ from hvti_assets.sources.parquet.reader import Opened
 
 SAME_DATA = "Read afresh, with today's settings, the file gives the same data."
 
+Verdict = Literal["pass", "held", "waiting", "key_fault"]
+
 
 @dataclass(frozen=True)
 class Ruling:
     arrival: Arrival
     conversion: Conversion
     review: Review
-    verdict: Literal["pass", "held", "waiting", "key_fault"]
+    verdict: Verdict
     comparison: Review
     scratch: Path
 
@@ -33,9 +36,9 @@ class Ruling:
         """Keep the conversion for the person who is to decide."""
         keep(self.arrival, self.conversion, self.comparison, self.review, self.scratch)
 
-    def audit(self, audit: Audit) -> dict[str, Any]:
+    def audit(self, audit: Audit) -> Keys:
         """Return what the new version records of its review, and of who accepted its alarms."""
-        keys = {**audit.record(), "review": {"id": self.review.id, **self.review.counts()}}
+        keys: Keys = {**audit.record(), "review": {"id": self.review.id, **self.review.counts()}}
         if self.arrival.key and self.arrival.key_must_hold:
             keys["key"] = list(self.arrival.key)
         if self.review.alarming:
@@ -50,30 +53,31 @@ def through_gate(arrival: Arrival, scratch: Path, request: Request) -> Ruling:
     kept = find_kept(arrival)
     last_id = kept.review.id if kept else None
     must_convert = request.reconvert and last_id not in request.accept
-    if kept and (must_convert or not kept.fits(arrival)):
+    if kept and (must_convert or not kept.fits()):
         kept = None
         discard(arrival)
     conversion, comparison, review = _examine(arrival, kept, scratch, request.progress)
-    was_shown_other_bytes = request.shown not in (None, review.id) or any(
-        map(arrival.is_meant_by, request.accept)
-    )
-    verdict: Literal["pass", "held", "waiting", "key_fault"]
-    if not review.changed:
-        verdict = "pass"
-    elif review.key_fault:
-        verdict = "key_fault"
-    elif review.id in request.accept:
-        verdict = "pass"
-    elif review.alarming:
-        verdict = "held"
-    elif was_shown_other_bytes or (request.obeys_policy and arrival.needs_a_person):
-        verdict = "waiting"
-    else:
-        verdict = "pass"
+    verdict = _verdict(arrival, review, request)
     ruling = Ruling(arrival, conversion, review, verdict, comparison, scratch)
     if verdict in ("held", "waiting"):
         ruling.hold()
     return ruling
+
+
+def _verdict(arrival: Arrival, review: Review, request: Request) -> Verdict:
+    if not review.changed:
+        return "pass"
+    if review.key_fault:
+        return "key_fault"
+    if review.id in request.accept:
+        return "pass"
+    if review.alarming:
+        return "held"
+    if request.mode == "review" or (request.mode == "unattended" and arrival.needs_a_person):
+        return "waiting"
+    was_shown_other_bytes = request.shown not in (None, review.id)
+    accepted_other_bytes = any(map(arrival.is_meant_by, request.accept))
+    return "waiting" if was_shown_other_bytes or accepted_other_bytes else "pass"
 
 
 def why_stopped(review: Review) -> str:
@@ -91,7 +95,7 @@ def review_arrival(arrival: Arrival, progress: Progress) -> Review:
 def standing_review(arrival: Arrival) -> Review | None:
     """Return the gate's last review of an arrival, if it is still of these bytes and settings."""
     kept = find_kept(arrival)
-    if kept is None or not kept.is_reviewed_for(arrival) or not kept.fits(arrival):
+    if kept is None or not kept.is_review_current() or not kept.fits():
         return None
     review = kept.review
     review.allow(arrival.allow)
@@ -110,7 +114,7 @@ def open_arrival(arrival: Arrival, progress: Progress) -> Iterator[tuple[Convert
 
 def _fitting(arrival: Arrival) -> Kept | None:
     kept = find_kept(arrival)
-    return kept if kept and kept.fits(arrival) else None
+    return kept if kept and kept.fits() else None
 
 
 def _examine(
@@ -121,14 +125,14 @@ def _examine(
     conversion = reused or arrival.convert(scratch, progress)
     converted = conversion.converted
     with open_converted(converted) as table:
-        if kept and reused and kept.is_reviewed_for(arrival):
+        if kept and reused and kept.is_review_current():
             comparison = kept.comparison
         else:
             comparison = _compare(arrival, converted, table)
         review = Review.from_dict(comparison.to_dict())
         review.id = arrival.review_id(converted.source_sha256)
         if review.changed:
-            arrival.judge(review, conversion, table)
+            arrival.add_alarms(review, conversion, table)
             review.allow(arrival.allow)
             if reason := arrival.must_be_accepted(converted):
                 review.add_alarm("seen_before", reason)

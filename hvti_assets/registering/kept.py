@@ -9,79 +9,92 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
+from pydantic import BaseModel
 
 from hvti_assets.files.access import share_record
 from hvti_assets.files.disk import entries, make_folder, rename
 from hvti_assets.files.fingerprint import sha256
-from hvti_assets.registering.access import access_of_arrival
-from hvti_assets.registering.arrivals import Arrival, Conversion, digest
-from hvti_assets.registering.pending import HELD_NAME
+from hvti_assets.registering.arrivals import Arrival, Conversion, FileFacts, digest
 from hvti_assets.registry.audit import tool_version
+from hvti_assets.registry.version import SourceRecord
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted
 from hvti_assets.sources.table import Column
 
+_HELD_NAME = ".hvti-held"
+
+
+class _Record(BaseModel):
+    made_by: str
+    """A digest of the settings and of this release."""
+    source_sha256: str
+    sha256: str
+    missing_sha256: str | None
+    reader: str
+    notes: list[str]
+    facts: FileFacts
+    comparison: dict[str, object]
+    review: dict[str, object]
+
 
 @dataclass(frozen=True)
 class Kept:
-    path: Path
-    keys: dict[str, Any]
     arrival: Arrival
-
-    @property
-    def review(self) -> Review:
-        """The review as the gate last gave it."""
-        return Review.from_dict(self.keys["review"])
+    path: Path
+    record: _Record
+    review: Review
+    """The review as the gate last gave it."""
 
     @property
     def comparison(self) -> Review:
         """The part of that review which took reading both tables."""
-        return Review.from_dict(self.keys["comparison"])
+        return Review.from_dict(self.record.comparison)
 
-    def fits(self, arrival: Arrival) -> bool:
+    def fits(self) -> bool:
         """Say whether this is a conversion of the arrival as it now is."""
-        sample = self.keys["facts"].get("sample_sha256")
-        if sample and arrival.ends_differ(sample):  # That saves hashing a rebuilt file.
-            return False
-        made_by = digest(arrival.recipe(), tool_version())
-        return bool(
-            (made_by, arrival.checksum()) == (self.keys["made_by"], self.keys["source_sha256"])
-        )
+        size, sample = self.record.facts.source_size, self.record.facts.sample_sha256
+        then = SourceRecord(self.record.source_sha256, size, sample_sha256=sample)
+        return self.record.made_by == _made_by(self.arrival) and self.arrival.is_source_of(then)
 
-    def is_reviewed_for(self, arrival: Arrival) -> bool:
-        return bool(self.keys["review"]["id"] == arrival.review_id(self.keys["source_sha256"]))
+    def is_review_current(self) -> bool:
+        return self.review.id == self.arrival.review_id(self.record.source_sha256)
 
     def conversion(self) -> Conversion | None:
         """Return the conversion, if its files can be read, are sound and are not too readable."""
-        keys = self.keys
-        files = [
-            sha and _data_file(self.path, sha) for sha in (keys["sha256"], keys["missing_sha256"])
-        ]
+        record = self.record
+        parquet = _data_file(self.path, record.sha256)
+        codes = _data_file(self.path, record.missing_sha256) if record.missing_sha256 else None
         try:
-            if access_of_arrival(self.arrival).is_exceeded_by(files[0].stat()):
+            if self.arrival.access().is_exceeded_by(parquet.stat()):
                 return None  # Only its owner could mend that, who may be a colleague.
-            if [file and sha256(file) for file in files] != [
-                keys["sha256"],
-                keys["missing_sha256"],
-            ]:
+            if sha256(parquet) != record.sha256:
                 return None
-            columns = [Column.from_field(field) for field in pq.read_schema(files[0])]
+            if codes and sha256(codes) != record.missing_sha256:
+                return None
+            columns = [Column.from_field(field) for field in pq.read_schema(parquet)]
         except OSError:
             return None
         converted = Converted(
-            parquet=files[0],
-            sha256=keys["sha256"],
-            source_sha256=keys["source_sha256"],
+            parquet=parquet,
+            sha256=record.sha256,
+            source_sha256=record.source_sha256,
             columns=columns,
-            n_rows=keys["review"]["rows_new"],
-            reader=keys["reader"],
-            notes=keys["notes"],
-            special=files[1],
+            n_rows=self.review.rows_new,
+            reader=record.reader,
+            notes=record.notes,
+            special=codes,
         )
-        return Conversion(converted, keys["facts"])
+        return Conversion(converted, record.facts)
+
+
+def _made_by(arrival: Arrival) -> str:
+    return digest(arrival.recipe(), tool_version())
+
+
+def has_kept(folder: Path) -> bool:
+    return (folder / _HELD_NAME).is_dir()
 
 
 def slot_name(name: str, label: str) -> str:
@@ -93,9 +106,8 @@ def find_kept(arrival: Arrival) -> Kept | None:
         return None
     path = _record_path(arrival.folder, arrival)
     with suppress(OSError, ValueError, LookupError, TypeError):
-        kept = Kept(path, json.loads(path.read_bytes()), arrival)
-        if kept.review.id:
-            return kept
+        record = _Record.model_validate(json.loads(path.read_bytes()))
+        return Kept(arrival, path, record, Review.from_dict(record.review))
     return None
 
 
@@ -106,18 +118,18 @@ def keep(
         return
     path, converted = _record_path(arrival.folder, arrival), conversion.converted
     codes_sha256 = sha256(converted.special) if converted.special else None
-    keys = {
-        "made_by": digest(arrival.recipe(), tool_version()),
-        "source_sha256": converted.source_sha256,
-        "sha256": converted.sha256,
-        "missing_sha256": codes_sha256,
-        "reader": converted.reader,
-        "notes": converted.notes,
-        "facts": conversion.facts,
-        "comparison": comparison.to_dict(),
-        "review": review.to_dict(),
-    }
-    record = json.dumps(keys).encode()
+    kept = _Record(
+        made_by=_made_by(arrival),
+        source_sha256=converted.source_sha256,
+        sha256=converted.sha256,
+        missing_sha256=codes_sha256,
+        reader=converted.reader,
+        notes=converted.notes,
+        facts=conversion.facts,
+        comparison=comparison.to_dict(),
+        review=review.to_dict(),
+    )
+    record = json.dumps(kept.model_dump()).encode()
     if converted.parquet.parent == path.parent:  # It was kept before.
         with suppress(OSError):
             if path.read_bytes() == record:
@@ -125,7 +137,7 @@ def keep(
     else:
         discard(arrival)
         make_folder(path.parent)
-        access = access_of_arrival(arrival)
+        access = arrival.access()
         for file, checksum in (
             (converted.parquet, converted.sha256),
             (converted.special, codes_sha256),
@@ -170,7 +182,7 @@ def kept_data(folder: Path, name: str, label: str) -> list[Path]:
 
 
 def _record_path(folder: Path, arrival: Arrival) -> Path:
-    return folder / HELD_NAME / f"{slot_name(arrival.name, arrival.label)}.json"
+    return folder / _HELD_NAME / f"{slot_name(arrival.name, arrival.label)}.json"
 
 
 def _data_file(record: Path, checksum: str) -> Path:
@@ -178,12 +190,12 @@ def _data_file(record: Path, checksum: str) -> Path:
 
 
 def _files(folder: Path) -> list[Path]:
-    return [Path(entry) for entry in entries(folder / HELD_NAME)]
+    return [Path(entry) for entry in entries(folder / _HELD_NAME)]
 
 
 def _remove(folder: Path, files: list[Path]) -> None:
     with suppress(OSError):  # What stays is removed by a later run.
         for path in sorted(files, key=lambda path: path.suffix != ".json"):
             path.unlink(missing_ok=True)
-        if (folder / HELD_NAME).is_dir():
-            (folder / HELD_NAME).rmdir()
+        if (folder / _HELD_NAME).is_dir():
+            (folder / _HELD_NAME).rmdir()

@@ -7,19 +7,22 @@ from pathlib import PurePath
 
 from hvti_assets.errors import HvtiError, file_errors, listing
 from hvti_assets.registering.cutting import keep_current_cut
+from hvti_assets.registering.declared import failed_declarations
 from hvti_assets.registering.kept import kept_files
 from hvti_assets.registering.register import tidied
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.audit import Audit, account, now
+from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.layout import ARCHIVE_NAME
+from hvti_assets.registry.source import is_file_of
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Named, Selector, look_up, withdrawal_notice
+from hvti_assets.registry.table import Selector, StudyTable, look_up, withdrawal_notice
 from hvti_assets.registry.transaction import Transaction, transaction
-from hvti_assets.registry.version import SIDECAR, Entry, Version, companion
-from hvti_assets.results import StatusRecord, TagRecord, WithdrawalRecord
+from hvti_assets.registry.version import SIDECAR, Entry, Keys, Version, companion
+from hvti_assets.results import TagRecord, WithdrawalRecord
 
-# Name the whole study as it stands.
+# Tags
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -33,10 +36,11 @@ def make_tag(
     study: StudyFolder,
     name: str,
     without: Sequence[str],
-    states: Sequence[StatusRecord],
+    waiting: list[str],
+    held: list[str],
     audit: Audit,
 ) -> tuple[TagRecord, list[str]]:
-    """Return the new tag, and notes. `states` tell which files are waiting or held."""
+    """Return the new tag, and notes. `waiting` and `held` name the datasets with such files."""
     if not is_tag_name(name):
         raise HvtiError(
             "A tag's name has up to 64 letters, digits, dots, dashes and underscores, and does not "
@@ -45,16 +49,19 @@ def make_tag(
     study = tidied(study)
     left_out = list(dict.fromkeys(look_up(study, other).name for other in without))
     with file_errors(f"make the tag {name}"):
-        for named in _members(study, name, left_out):
-            for file, checksum in named.versions[0].files().items():
+        judged = study.manifest.data, study.config
+        for table in _members(study, name, left_out, must_check=True):
+            for file, checksum in table.versions[0].files().items():
                 open_checked(study.layout, file, checksum, "recent").close()
         with transaction(study) as change, change.locked() as study:
-            for named in _members(study, name, left_out):
-                if named.kind == "set":
-                    keep_current_cut(change, named.name)
-            members = [look_up(study, named.name) for named in _members(study, name, left_out)]
+            # Declared checks read data, so they hold the lock only if the study has moved on.
+            has_moved = judged != (study.manifest.data, study.config)
+            members = _members(study, name, left_out, must_check=has_moved)
+            for table in members:
+                if table.kind == "set":
+                    keep_current_cut(change, table.name)
+            members = [look_up(study, table.name) for table in members]
             versions = {m.name: m.versions[0].reference(m.kind).as_keys() for m in members}
-            pending = [row for row in states if row.kind == "dataset"]
             tag = study.manifest.add_tag(
                 name,
                 {
@@ -63,8 +70,8 @@ def make_tag(
                     "message": audit.message or None,
                     "versions": versions,
                     "without": left_out or None,
-                    "waiting": [r.name for r in pending if r.state in ("waiting", "new")] or None,
-                    "held": [row.name for row in pending if row.state == "held"] or None,
+                    "waiting": waiting or None,
+                    "held": held or None,
                 },
             ).record
             notes = change.commit([], audit.commit_message(f"Tag {name}"))
@@ -77,7 +84,9 @@ def make_tag(
     return tag, notes
 
 
-def _members(study: StudyFolder, name: str, left_out: Sequence[str]) -> list[Named]:
+def _members(
+    study: StudyFolder, name: str, left_out: Sequence[str], must_check: bool
+) -> list[StudyTable]:
     """Return what the tag would name, or refuse it."""
     for tag in study.manifest.tags.values():
         if tag.name.lower() == name.lower():
@@ -87,25 +96,35 @@ def _members(study: StudyFolder, name: str, left_out: Sequence[str]) -> list[Nam
             )
     names = [other for other in (*study.datasets, *study.set_names) if other not in left_out]
     members, staleness, problems = [], Staleness(study), {}
-    for named in (look_up(study, other) for other in names):
-        if named.dataset and named.dataset.entry and named.dataset.entry.needs_migration:
-            problems[named.name] = f"{named.name} has no dated version. Run `hvti register`."
-        elif named.versions and (notice := staleness.notice(named.name)):
-            problems[named.name] = notice
-        elif named.versions:
-            members.append(named)
+    for table in (look_up(study, other) for other in names):
+        if table.dataset and table.dataset.entry and table.dataset.entry.needs_migration:
+            problems[table.name] = f"{table.name} has no dated version. Run `hvti register`."
+        elif table.versions and (notice := staleness.notice(table.name)):
+            problems[table.name] = notice
+        elif must_check and table.dataset and (failure := _failure(study, table.dataset)):
+            problems[table.name] = failure
+        elif table.versions:
+            members.append(table)
     if problems:
         options = " ".join(f"--without {other}" for other in problems)
         raise HvtiError(
             f"The tag {name} was not made. {next(iter(problems.values()))} To leave out what is "
-            f"not up to date, add {options}."
+            f"not up to date or fails a check, add {options}."
         )
     if not members:
         raise HvtiError(f"The tag {name} would name nothing. Register the study's datasets first.")
     return members
 
 
-# Mark versions as not to be used, and delete the data of ones so marked.
+def _failure(study: StudyFolder, dataset: Dataset) -> str | None:
+    """Say what a current version fails, unless that was accepted or is allowed."""
+    for failed in failed_declarations(study, dataset):
+        if failed.step:
+            return f"{dataset.name} is failing. {failed.sentence} {failed.step}"
+    return None
+
+
+# Withdrawing and purging
 
 
 def one_or_all(version: str | None, every: bool) -> str | None:
@@ -121,61 +140,61 @@ def withdraw(study: StudyFolder, name: str, version: str | None, audit: Audit) -
     study = tidied(study)
     _to_withdraw(study, name, version)
     with file_errors(f"withdraw {name}"), transaction(study) as change, change.locked() as study:
-        named, entry, chosen = _to_withdraw(study, name, version)
+        table, entry, chosen = _to_withdraw(study, name, version)
         if entry is None:
-            study.manifest.retire(_stem(named.withdrawn[0]))
+            study.manifest.retire(_stem(table.withdrawn[0]))
             files = []
         else:
             if entry.is_set and entry.versions[0] in chosen:
-                entry = _replace_current_cut(change, named, entry, chosen)
-            marks = _marks(named, chosen, audit)
+                entry = _replace_current_cut(change, table, entry, chosen)
+            marks = _marks(table, chosen, audit)
             study.manifest.withdraw(entry, marks, retire=version is None)
             files = [entry.file]
         names = [gone.lasting_name for gone in chosen]
-        subject = f"Withdraw {listing(names, 3) if version else named.name}"
+        subject = f"Withdraw {listing(names, 3) if version else table.name}"
         notes = change.commit(files, audit.commit_message(subject))
     study = study.reread()
     return _record(
-        study, named.name, "withdrawn", names, _consequences(study, name, chosen) + notes
+        study, table.name, "withdrawn", names, _consequences(study, name, chosen) + notes
     )
 
 
 def _to_withdraw(
     study: StudyFolder, name: str, wanted: str | None
-) -> tuple[Named, Entry | None, list[Version]]:
-    named = look_up(study, name)
-    entry = _entry(study, named)
+) -> tuple[StudyTable, Entry | None, list[Version]]:
+    table = look_up(study, name)
+    entry = _entry(study, table)
     if entry and entry.needs_migration:
         raise HvtiError(f"{name} has no dated version yet. Run `hvti register {name}` first.")
-    if not named.all_versions:
+    if not table.all_versions:
         raise HvtiError(f"{name} has no version, so there is nothing to withdraw.")
     listed = [*entry.returned, *entry.versions] if entry else []
     if wanted is None:
-        return named, entry, listed
-    version = named.pick(Selector(wanted))
-    same = [other for other in listed if other.holds(version.reference(named.kind))]
+        return table, entry, listed
+    version = table.pick(Selector(wanted))
+    same = [other for other in listed if other.holds(version.reference(table.kind))]
     if version.is_cut:  # Two declarations may give one table, and only one be at fault.
         same = [cut for cut in same if cut == version]
     if not same and not (entry and entry.returned):
         raise HvtiError(f"{withdrawal_notice(version)} There is nothing more to withdraw.")
-    return named, entry, [one for one in listed if one in same or one.is_withdrawn]
+    return table, entry, [one for one in listed if one in same or one.is_withdrawn]
 
 
-def _entry(study: StudyFolder, named: Named) -> Entry | None:
-    if named.dataset is None:
-        return study.manifest.entry(f"{named.name}.parquet")
-    stem = named.dataset.stem.lower()
-    return named.dataset.entry or next(
+def _entry(study: StudyFolder, table: StudyTable) -> Entry | None:
+    if table.dataset is None:
+        return study.manifest.entry(f"{table.name}.parquet")
+    stem = table.dataset.stem.lower()
+    return table.dataset.entry or next(
         (entry for entry in study.manifest.entries if entry.stem.lower() == stem), None
     )
 
 
-def _marks(named: Named, chosen: Sequence[Version], audit: Audit) -> dict[str, dict[str, object]]:
-    oldest_first, marks = named.all_versions[::-1], {}
+def _marks(table: StudyTable, chosen: Sequence[Version], audit: Audit) -> dict[str, Keys]:
+    oldest_first, marks = table.all_versions[::-1], {}
     for version in chosen:
         spared = [
             other.parquet
-            for other in named.versions
+            for other in table.versions
             if other not in chosen
             and other.source_sha256 == version.source_sha256
             and not other.is_ours
@@ -186,12 +205,12 @@ def _marks(named: Named, chosen: Sequence[Version], audit: Audit) -> dict[str, d
 
 
 def _replace_current_cut(
-    change: Transaction, named: Named, entry: Entry, chosen: Sequence[Version]
+    change: Transaction, table: StudyTable, entry: Entry, chosen: Sequence[Version]
 ) -> Entry:
     """Put the cut that becomes current in the set's own file, where R reads it."""
     sidecar = companion(entry.file, SIDECAR)
     if (change.study.layout.folder / entry.file).exists():
-        keep_current_cut(change, named.name)
+        keep_current_cut(change, table.name)
     previous = next((cut for cut in entry.versions if cut not in chosen), None)
     if previous is None:
         change.consume(entry.file, entry.versions[0].sha256)
@@ -204,21 +223,15 @@ def _replace_current_cut(
 
 
 def _consequences(study: StudyFolder, name: str, chosen: Sequence[Version]) -> list[str]:
-    named, notes, staleness = look_up(study, name), [], Staleness(study)
-    stale = []
-    for other in (*study.datasets, *study.set_names):
-        with suppress(HvtiError):
-            if staleness.of(other):
-                stale.append(other)
+    table, notes, staleness = look_up(study, name), [], Staleness(study)
+    stale = [other for other in study.table_names if staleness.of(other)]
     if stale:
         notes.append(f"Now stale: {listing(stale)}. `hvti status` says what to rebuild.")
-    dataset = named.dataset
-    checksums = {one.source_sha256 for one in chosen} - {
-        one.source_sha256 for one in named.versions
-    }
-    for delivery in dataset.deliveries if dataset and not dataset.is_derived else ():
+    in_use = {version.source_sha256 for version in table.versions}
+    gone = [version for version in chosen if version.source_sha256 not in in_use]
+    for delivery in table.deliveries:
         with suppress(OSError, HvtiError):
-            if delivery.checksum(may_remember=True) in checksums:
+            if any(is_file_of(delivery, version) for version in gone):
                 notes.append(
                     f"{delivery.label} still has this data. hvti will not register it unasked, but "
                     "R would register it again: replace or remove it."
@@ -226,21 +239,23 @@ def _consequences(study: StudyFolder, name: str, chosen: Sequence[Version]) -> l
     return notes
 
 
-def to_purge(study: StudyFolder, name: str, version: str | None) -> tuple[Named, list[Version]]:
+def to_purge(
+    study: StudyFolder, name: str, version: str | None
+) -> tuple[StudyTable, list[Version]]:
     """Return the versions that a purge would delete, or refuse it."""
-    named = look_up(study, name)
-    chosen = named.all_versions if version is None else [named.pick(Selector(version))]
+    table = look_up(study, name)
+    chosen = table.all_versions if version is None else [table.pick(Selector(version))]
     if not chosen:
         raise HvtiError(f"{name} has no version, so there is nothing to purge.")
     if version and chosen[0].sha256.startswith(version):  # A checksum names all that have it.
-        chosen = [one for one in named.all_versions if one.sha256 == chosen[0].sha256]
+        chosen = [one for one in table.all_versions if one.sha256 == chosen[0].sha256]
     for one in chosen:
         if "position" not in one.record:
             raise HvtiError(
                 f"{one.parquet} has not been withdrawn, so nothing was purged. Run `hvti withdraw "
                 f"{name} {one.parquet if version else '--all'} --message ...` first."
             )
-    return named, chosen
+    return table, chosen
 
 
 def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> WithdrawalRecord:
@@ -249,7 +264,7 @@ def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> W
     study = tidied(study)
     to_purge(study, name, version)
     with file_errors(f"purge {name}"), transaction(study) as change, change.locked() as study:
-        named, chosen = to_purge(study, name, version)
+        table, chosen = to_purge(study, name, version)
         others = [one for one in study.manifest.all_versions() if one not in chosen]
         in_use = {file for one in others if not one.is_purged for file in one.files()}
         in_use.update(dataset.entry_file for dataset in study.datasets.values())
@@ -262,7 +277,7 @@ def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> W
         names = [one.parquet for one in chosen]
         study.manifest.purge(_stem(chosen[0]), names, audit.marks("purged"))
         notes = change.commit([], audit.commit_message(f"Purge {listing(names, 3)}"))
-    return _record(study.reread(), named.name, "purged", names, notes)
+    return _record(study.reread(), table.name, "purged", names, notes)
 
 
 def _stem(withdrawn: Version) -> str:

@@ -1,27 +1,27 @@
 """Give dated versions to an entry from before them, keeping its data wherever that still exists."""
 
 from datetime import date
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from hvti_assets.files.fingerprint import hash_now, sha256, stamp
-from hvti_assets.registering.outcome import outcome
+from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.manifest import VERSION_KEYS
-from hvti_assets.registry.source import dataset_state
+from hvti_assets.registry.source import changed_files, is_registered_file
 from hvti_assets.registry.stored import open_checked
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import table_of
 from hvti_assets.registry.transaction import Transaction
-from hvti_assets.registry.version import SCHEMA, Entry, companion
-from hvti_assets.results import WriteRecord
+from hvti_assets.registry.version import SCHEMA, Entry, Keys, companion
 from hvti_assets.sources.parquet.r_columns import schema_csv
 from hvti_assets.sources.table import Column
 
 
 class Rescued(NamedTuple):
-    keys: dict[str, Any] | None
+    keys: Keys | None
     """The old data as a dated version, staged in the transaction."""
     notes: list[str]
 
@@ -29,25 +29,25 @@ class Rescued(NamedTuple):
 def needs_only_a_name(study: StudyFolder, dataset: Dataset) -> bool:
     """Say whether a dataset is a promoted parquet, with no source that is known to be newer."""
     entry = dataset.entry
-    if entry is None or entry.form != "promoted":
+    if entry is None or entry.form != "promoted" or dataset.skipped or dataset.problem:
         return False
-    if dataset_state(study, dataset) != "waiting":
+    if not changed_files(table_of(study, dataset), "hash"):
         return True
-    if entry.source_sha256 or "source_mtime" in entry.record:
+    if entry.source.sha256 or "source_mtime" in entry.record:
         return False
     promoted = stamp(study.layout.folder / entry.cache)
     return promoted is None or dataset.source.stat().st_mtime_ns <= promoted.mtime_ns
 
 
-def name_promoted(change: Transaction, dataset: Dataset) -> WriteRecord:
+def name_promoted(change: Transaction, dataset: Dataset) -> Outcome:
     """Give a promoted parquet its dated name, without rebuilding it. The caller holds the lock."""
-    entry, state = dataset.entry, dataset_state(change.study, dataset)
+    entry, table = dataset.entry, table_of(change.study, dataset)
     assert entry is not None
     keys, notes = rescue(change, entry, None)
     assert keys is not None
-    if state == "current":
+    if is_registered_file(table):
         keys["source_sha256"] = hash_now(dataset.source)[1]
-    elif state == "waiting":
+    elif dataset.source.exists():
         notes.append(
             f"Nothing records whether {dataset.source.name} holds the same data, so it counts as "
             f"a newer file waiting. Compare the two with `hvti review {dataset.name}`."
@@ -56,7 +56,7 @@ def name_promoted(change: Transaction, dataset: Dataset) -> WriteRecord:
     keys |= {key: entry.record[key] for key in kept if key in entry.record}
     version = change.study.manifest.add_version(dataset.entry_file, entry, keys)
     notes += change.commit([version.file], f"Migrate {dataset.name} to {version.parquet}")
-    return outcome(dataset.name, "migrated", version, notes=notes)
+    return Outcome(dataset.name, "migrated", version, notes=notes)
 
 
 def rescue(change: Transaction, entry: Entry, source_sha256: str | None) -> Rescued:
@@ -94,7 +94,7 @@ def _cache_matches(change: Transaction, entry: Entry) -> bool:
     return same_schema and shape == (found.num_rows, found.num_columns)
 
 
-def _rename(change: Transaction, entry: Entry, checksum: str) -> dict[str, Any]:
+def _rename(change: Transaction, entry: Entry, checksum: str) -> Keys:
     """Copy now and remove the original after the commit, so that readers never miss it."""
     recorded, layout, old = entry.record, change.study.layout, entry.cache
     copy = change.copy(old, checksum)

@@ -1,52 +1,59 @@
-"""What waits to be registered for a dataset, and whether it is held. Nothing is converted."""
+"""What waits to be registered for a table, and whether it is held. Nothing is converted."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from hvti_assets.errors import HvtiError
+from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress, quiet
-from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registering.arrivals import Arrival, QueryArrival
+from hvti_assets.registering.file_arrivals import FileArrival, MasterArrival
+from hvti_assets.registering.gate import standing_review
+from hvti_assets.registering.kept import has_kept
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.source import pending_deliveries, rereading_cause
-from hvti_assets.registry.study_folder import StudyFolder
-
-if TYPE_CHECKING:
-    from hvti_assets.registering.arrivals import Arrival, DatasetArrival
-
-HELD_NAME = ".hvti-held"
-
-# Most studies have nothing held, so the gate, and with it Arrow, is imported only where needed.
+from hvti_assets.registry.source import Change, Effort, overall, rereading_cause, working_changes
+from hvti_assets.registry.table import StudyTable, Table
 
 
-def pending_files(
-    study: StudyFolder, dataset: Dataset, may_remember: bool = False, progress: Progress = quiet
-) -> list[Delivery]:
-    """Return the files that wait, with the registered one if it was held when converted again."""
-    pending = pending_deliveries(study, dataset, may_remember, progress)
-    if pending or dataset.is_derived or not _has_kept(study) or not dataset.source.exists():
-        return pending
-    from hvti_assets.registering.gate import standing_review
-
-    (latest,) = arrivals(study, dataset, [dataset.delivery])
-    return [dataset.delivery] if standing_review(latest) else []
+class Pending(NamedTuple):
+    change: Change
+    """The greatest change among the table's working files."""
+    files: list[Delivery]
+    """Those that are known to wait, oldest first."""
 
 
-def arrivals(study: StudyFolder, dataset: Dataset, pending: list[Delivery]) -> list[DatasetArrival]:
-    """Return what waits for a dataset: its pending files, or its query if that would run again."""
-    from hvti_assets.registering.arrivals import QueryArrival
-    from hvti_assets.registering.file_arrivals import FileArrival
+def pending(table: Table, effort: Effort, progress: Progress = quiet) -> Pending:
+    """Return what waits, with the registered file if it was held when it was converted again."""
+    changes = working_changes(table, effort, progress)
+    files = [file for file, change in changes.items() if change == "changed"]
+    if changes and not files and has_kept(table.layout.folder):
+        latest = table.deliveries[-1]
+        may_hash = effort != "stamp" or latest.remembered_checksum()
+        if may_hash and standing_review(arrival_of(table, latest)):
+            return Pending("changed", [latest])
+    return Pending(overall(changes), files)
 
-    if dataset.query is None:
-        return [FileArrival(study, dataset, delivery) for delivery in pending]
-    query = QueryArrival(study, dataset)
-    return [] if query.checksum() == dataset.registered_sha256 else [query]
+
+def arrival_of(table: Table, file: Delivery | None = None) -> Arrival:
+    """Return one of a table's working files, by default the last, or else its query."""
+    if isinstance(table, MasterTable):
+        return MasterArrival(table)
+    assert isinstance(table, StudyTable) and table.dataset is not None
+    if table.dataset.is_derived:
+        return QueryArrival(table.study, table.dataset)
+    return FileArrival(table.study, table.dataset, file or table.deliveries[-1])
+
+
+def arrivals(table: Table, files: Sequence[Delivery]) -> list[Arrival]:
+    """Return what waits for a table: its pending files, or its query if that would run again."""
+    if table.dataset is None or table.dataset.query is None:
+        return [arrival_of(table, file) for file in files]
+    query = arrival_of(table)
+    return [] if query.checksum() == table.dataset.registered_sha256 else [query]
 
 
 def why_held(arrival: Arrival) -> str | None:
     """Say why an arrival is known to be held."""
-    from hvti_assets.registering.gate import standing_review
-
     if reason := arrival.known_to_be_withdrawn():
         return reason
     review = standing_review(arrival)
@@ -55,29 +62,31 @@ def why_held(arrival: Arrival) -> str | None:
     return None
 
 
-def why_any_held(study: StudyFolder, dataset: Dataset, pending: list[Delivery]) -> str | None:
-    may_be_held = _has_kept(study) or study.manifest.withdrawn_stems
-    if not may_be_held or dataset.problem or dataset.skipped or not (pending or dataset.query):
+def why_any_held(table: Table, files: Sequence[Delivery]) -> str | None:
+    has_withdrawals = isinstance(table, StudyTable) and table.study.manifest.withdrawn_stems
+    is_blocked = table.dataset and (table.dataset.problem or table.dataset.skipped)
+    if is_blocked or not (has_withdrawals or has_kept(table.layout.folder)):
         return None
     try:
-        waiting = arrivals(study, dataset, pending)
+        waiting = arrivals(table, files)
     except HvtiError:  # One of its inputs has no version.
         return None
     return next(filter(None, map(why_held, waiting)), None)
 
 
-def waiting_notice(study: StudyFolder, dataset: Dataset, pending: list[Delivery]) -> str | None:
-    if not pending or dataset.entry is None:
+def waiting_notice(table: Table, effort: Effort, progress: Progress = quiet) -> str | None:
+    """Tell a reader that the current version is not of the latest working file."""
+    files = pending(table, effort, progress).files if table.source else []
+    if not files:
         return None
-    name, review = dataset.name, f"`hvti review {dataset.name}`"
-    if held := why_any_held(study, dataset, pending):
+    name, latest = table.name, table.deliveries[-1]
+    is_master = table.kind == "master"
+    review = f"`hvti review --study {table.layout.root}`" if is_master else f"`hvti review {name}`"
+    if held := why_any_held(table, files):
         return f"{held} A file is waiting for a person: see {review}, and accept or replace it."
-    step = f"See what differs with {review}, and accept it with `hvti register {name}`."
-    if len(dataset.deliveries) > 1 or dataset.delivery.day:
-        return f"A file is waiting for {name}: {pending[-1].label}. {step}"
-    cause = rereading_cause(study, dataset) or f"{dataset.delivery.label} has changed"
-    return f"{cause} since {name} was registered: a newer file is waiting. {step}"
-
-
-def _has_kept(study: StudyFolder) -> bool:
-    return (study.layout.folder / HELD_NAME).is_dir()
+    step = f"See what differs with {review}, and accept it with `{table.command}`."
+    if len(table.deliveries) > 1 or latest.day:
+        return f"A file is waiting for {name}: {files[-1].label}. {step}"
+    cause = rereading_cause(table) or f"{latest.label} has changed"
+    since = f"{name}'s snapshot" if is_master else f"{name} was registered"
+    return f"{cause} since {since}: a newer file is waiting. {step}"

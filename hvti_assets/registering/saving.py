@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.masters.snapshots import find_table
 from hvti_assets.registering.arrivals import FrameArrival, Request
 from hvti_assets.registering.commit import Batch
-from hvti_assets.registering.inputs import find_input
+from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registering.register import tidied
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical, new_name_problem
 from hvti_assets.registry.datasets import Dataset
@@ -15,7 +16,7 @@ from hvti_assets.registry.discovery import blank_derived
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import look_up
 from hvti_assets.registry.version import Reference
-from hvti_assets.results import LoadRecord, WriteRecord
+from hvti_assets.results import LoadRecord
 from hvti_assets.sets.declaration import declared_set
 from hvti_assets.sources.table import Column
 
@@ -28,9 +29,9 @@ def save_frame(
     parents: Sequence[str] | None,
     loads: Sequence[LoadRecord],
     request: Request,
-) -> WriteRecord:
+) -> Outcome:
     """`loads` are what the caller has read, which are the parents unless `parents` names them."""
-    from hvti_assets.sources.frame import FrameTable
+    from hvti_assets.sources.frame import FrameTable  # It loads pandas.
 
     study = tidied(study)
     dataset = _target(study, name)
@@ -42,13 +43,11 @@ def save_frame(
                 f"{name} cannot be made from {parent}, which rests on {name} itself. Name what it "
                 "is made from with `parents=`."
             )
-    if request.accept:
-        request = replace(request, shown=request.accept[0])
     with file_errors(f"save {name}"):
         table = FrameTable(frame, name, _columns_of(study, inputs))
-    with Batch(study, request) as batch:
+    with Batch(study, request.for_one_review()) as batch:
         stopped = batch.add([FrameArrival(study, dataset, table, inputs)])
-        return (stopped or batch.commit())[0][1]
+        return (stopped or batch.commit())[0]
 
 
 def _target(study: StudyFolder, name: str) -> Dataset:
@@ -80,15 +79,14 @@ def _inputs(
         name: read[name][-1] if name in read else _as_it_stands(study, name)
         for name in named or read
     }
-    if own := dataset.name in inputs and look_up(study, dataset.name).referred_to(
-        inputs[dataset.name]
-    ):
-        for name, reference in own.inputs.items():  # An edit is as old as what it edits.
+    own = inputs.get(dataset.name)
+    if own and (edited := look_up(study, dataset.name).referred_to(own)):
+        for name, reference in edited.inputs.items():  # An edit is as old as what it edits.
             if name != dataset.name:
                 inputs.setdefault(name, reference)
                 read[name].append(reference)
-    for name, references in read.items() if named is None else ():
-        if len({reference.sha256 for reference in references}) > 1:
+    for name, references in read.items():
+        if named is None and len({reference.sha256 for reference in references}) > 1:
             raise HvtiError(
                 f"What was loaded comes from several versions of {name}, so it is unclear what "
                 f"{dataset.name} is made from. Give `parents=`, where each name stands for the "
@@ -107,10 +105,10 @@ def _as_loaded(dataset: Dataset, load: LoadRecord) -> Reference:
 
 
 def _as_it_stands(study: StudyFolder, name: str) -> Reference:
-    found = find_input(study, name)
+    found = find_table(study, name)
     if (current := found.current) is None:
         raise HvtiError(f"{name} has no version, so it cannot be a parent. Make one first.")
-    return current.reference(found.named.kind)
+    return current.reference(found.kind)
 
 
 def _rests_on(study: StudyFolder, name: str, ancestor: str, seen: set[str]) -> bool:
@@ -127,8 +125,8 @@ def _rests_on(study: StudyFolder, name: str, ancestor: str, seen: set[str]) -> b
 def _columns_of(study: StudyFolder, inputs: dict[str, Reference]) -> list[Column]:
     columns = []
     for name, reference in inputs.items():
-        found = find_input(study, name)
-        if (version := found.named.referred_to(reference)) and not version.is_purged:
-            with found.open(version, "never") as opened:
+        found = find_table(study, name)
+        if (version := found.referred_to(reference)) and not version.is_purged:
+            with found.open(version, "never", with_codes=False) as opened:
                 columns += opened.columns
     return columns

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Literal
 
 from hvti_assets.results import drop_nulls
 
@@ -44,7 +44,7 @@ class Audit:
     def commit_message(self, subject: str) -> str:
         return f"{subject}\n\n{self.message}" if self.message else subject
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, str | None]:
         return drop_nulls(
             {
                 "registered_at": now(),
@@ -57,6 +57,6 @@ class Audit:
             }
         )
 
-    def marks(self, act: str) -> dict[str, Any]:
+    def marks(self, act: str) -> dict[str, str | None]:
         """Return who did something other than register, when and why, as `<act>_at` and so on."""
         return {f"{act}_at": now(), f"{act}_by": account(), f"{act}_message": self.message}

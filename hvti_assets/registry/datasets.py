@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
-from typing import Any
 
 from hvti_assets.errors import HvtiError, file_errors, nearest
 from hvti_assets.files.yaml_io import as_list
@@ -32,7 +31,7 @@ class Dataset:
     population: str | None
     policy: Policy
     settle_seconds: float
-    settings: dict[str, Any]
+    settings: dict[str, object]
     """The reading settings that the user gave."""
     options: ReadOptions
     rules: DatasetSettings
@@ -83,7 +82,12 @@ class Dataset:
     @property
     def registered_sha256(self) -> str | None:
         """The checksum that the working file had when it was last registered."""
-        return self.entry.source_sha256 if self.entry else None
+        return self.entry.source.sha256 if self.entry else None
+
+    def is_at(self, reference: str | None) -> bool:
+        """Say whether a name or a checksum, of a version or of its source, is the current one's."""
+        names = (self.current.parquet, self.current.sha256) if self.current else ()
+        return reference is not None and reference in (*names, self.registered_sha256)
 
 
 def with_query(dataset: Dataset, root: Path, config: StudyConfig, names: Iterable[str]) -> Dataset:
@@ -116,7 +120,7 @@ def _query_text(name: str, declared: Derived, root: Path) -> str:
 
 
 def _tables_read(dataset: Dataset) -> list[str]:
-    from hvti_assets.sources.sql.query import QueryError, table_names
+    from hvti_assets.sources.sql.query import QueryError, table_names  # It loads DuckDB.
 
     try:
         return list(dict.fromkeys(map(canonical, table_names(str(dataset.query)))))

@@ -4,17 +4,31 @@ import hashlib
 import math
 import os
 import re
+import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
 
-from hvti_assets.files.disk import entries
+from hvti_assets.files.access import create_private
+from hvti_assets.files.disk import entries, make_folder
 from hvti_assets.files.fingerprint import Stamp, hash_now, remember, remembered
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.config import StudyConfig
-from hvti_assets.sources.packed import GZIP, ZIP, Member, base_name, members, unpacked_blocks
+from hvti_assets.sources.packed import (
+    GZIP,
+    ZIP,
+    Member,
+    base_name,
+    members,
+    unpack,
+    unpacked_blocks,
+)
+from hvti_assets.sources.sas.catalog import catalog_paths
+from hvti_assets.sources.table import ReadOptions
 
 UNFINISHED = (".lck", ".part", ".partial", ".crdownload", ".download", ".filepart")
 """Added to a file's name while SAS or a download is still writing it."""
@@ -80,18 +94,43 @@ class Delivery:
         """What tells its checksum from that of the packed file, among remembered ones."""
         return f"/{self.member or self.file}" if self.is_packed else ""
 
+    def remembered_checksum(self) -> str | None:
+        """Return the hash that was taken under its present stamp, if any. Nothing is read."""
+        return remembered(self.path, Stamp.of(self.path.stat()), part=self.part)
+
     def checksum(self, may_remember: bool = False, progress: Progress = quiet) -> str:
         """Hash the table's own bytes. With `may_remember`, a hash under the same stamp serves."""
-        started, before = time.time_ns(), Stamp.of(self.path.stat())
-        if may_remember and (known := remembered(self.path, before, part=self.part)):
+        if may_remember and (known := self.remembered_checksum()):
             return known
         if not self.is_packed:
             return hash_now(self.path, progress)[1]
-        digest = hashlib.sha256()
+        started, before, digest = time.time_ns(), Stamp.of(self.path.stat()), hashlib.sha256()
         for block in unpacked_blocks(self.path, self.member):
             digest.update(block)
         remember(self.path, before, digest.hexdigest(), started, self.part)
         return digest.hexdigest()
+
+    def catalogs_beside(self, options: ReadOptions) -> list[Path]:
+        """Return the format catalogs outside its zip that reading it would use."""
+        return catalog_paths(self.path.with_name(self.file), options)
+
+    @contextmanager
+    def as_plain_file(self, scratch: Path, options: ReadOptions) -> Iterator[Path]:
+        """Unpack a packed table, with its catalogs beside it, for as long as it is being read."""
+        if not self.is_packed:
+            yield self.path
+            return
+        folder = scratch / "unpacked"
+        make_folder(folder)
+        try:
+            for catalog in filter(Path.is_file, self.catalogs_beside(options)):
+                shutil.copyfile(catalog, create_private(folder / catalog.name.lower()))
+            for member in self.catalogs:
+                unpack(self.path, member.name, folder / base_name(member.name).lower())
+            unpack(self.path, self.member, folder / self.file)
+            yield folder / self.file
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def unfinished_marker(self) -> Path | None:
         """Return the file beside it which shows that it is still being written."""

@@ -8,10 +8,9 @@ from pathlib import Path
 from hvti_assets.errors import HvtiError, count, file_errors
 from hvti_assets.files.git_command import GitError, run_git
 from hvti_assets.files.staging import locked
-from hvti_assets.registry.access import holds_patient_values
 from hvti_assets.registry.layout import MANIFEST_NAME
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import SIDECAR, companion
+from hvti_assets.registry.version import SIDECAR, companion, holds_patient_values
 
 _PATHS_FROM_INPUT = ("--pathspec-from-file=-", "--pathspec-file-nul")
 _BLOBS_AT_ONCE = 50

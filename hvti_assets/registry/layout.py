@@ -1,26 +1,21 @@
-"""Where a study keeps its files."""
-
-from __future__ import annotations
+"""What a folder is, and where a study or a master keeps its files."""
 
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from io import BufferedReader
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
-from hvti_assets.errors import HvtiError
+import pyarrow as pa
+
+from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries
 from hvti_assets.registry.config import CONFIG_NAME
-
-if TYPE_CHECKING:
-    from io import BufferedReader
-
-    import pyarrow as pa
-
-    from hvti_assets.files.access import Access
-    from hvti_assets.registry.study_folder import StudyFolder
 
 MANIFEST_NAME = "manifest.yaml"
 ARCHIVE_NAME = "_archive"
@@ -61,8 +56,6 @@ class Remote(Protocol):
 
     def is_outdated(self) -> bool: ...
 
-    def reread(self) -> StudyFolder: ...
-
 
 @dataclass(frozen=True)
 class Layout:
@@ -92,22 +85,98 @@ class Layout:
         return self.root / INBOX_NAME
 
 
-def find_root(start: str | os.PathLike[str] | None = None) -> Path:
-    """Return the nearest folder, at or above `start`, that holds a `_study.yml`."""
-    place = Path(start or ".").expanduser().resolve()
-    if not place.exists():
-        raise HvtiError(f"{place} does not exist. Give the path of a study's folder.")
-    for folder in (place, *place.parents):
-        if (folder / CONFIG_NAME).is_file():
-            return folder
-    if (place / "master.yml").is_file():
-        raise HvtiError(
-            f"{place} is a master, not a study. `hvti snapshot` writes and checks its snapshots."
+@dataclass(frozen=True)
+class Place:
+    """What a folder declares. It may be a study, a master, both or neither."""
+
+    root: Path
+    has_study: bool = False
+    has_master: bool = False
+    fault: str | None = None
+    """Why a folder that may hold data cannot be read as either."""
+
+    @classmethod
+    def of(cls, folder: Path) -> "Place":
+        has_study, has_master = (os.path.lexists(folder / n) for n in (CONFIG_NAME, MASTER_NAME))
+        if has_study or has_master:
+            return cls(folder, has_study, has_master)
+        return cls(folder, fault=_why_undeclared(folder))
+
+    @property
+    def may_hold_data(self) -> bool:
+        return self.has_study or self.has_master or self.fault is not None
+
+
+def _why_undeclared(folder: Path) -> str | None:
+    try:
+        with file_errors(f"read {folder}"), os.scandir(folder) as found:
+            names = {entry.name for entry in found}
+    except HvtiError as error:
+        return str(error)
+    if names & {CONFIG_NAME, MASTER_NAME}:
+        return f"This account may list {folder}, and not enter it. Ask its owner for permission."
+    if MANIFEST_NAME in names:
+        return (
+            f"{folder} has a {MANIFEST_NAME} and no {CONFIG_NAME}, so its data cannot be loaded or "
+            f"verified. Restore {CONFIG_NAME} from a backup or from git."
         )
-    if (place / MIRROR_INDEX_NAME).is_file():
-        raise HvtiError(f"{place} is a mirror, not a study. Open it as {place.as_uri()}.")
+    if any(folder.glob(f"{OUT_NAME}/*{META}")):
+        return (
+            f"{folder} has snapshots and no {MASTER_NAME}, so they cannot be loaded or verified. "
+            f"Restore {MASTER_NAME} from a backup or from git."
+        )
+    return None
+
+
+def places_in(folder: Path) -> list[Place]:
+    """Return the folder itself if it may hold data, and otherwise those directly inside it."""
+    own = Place.of(folder)
+    if own.may_hold_data:
+        return [own]
+    inside = (Place.of(Path(entry)) for entry in entries(folder) if _may_be_folder(entry))
+    return [place for place in inside if place.may_hold_data]
+
+
+def _may_be_folder(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith((".", "lost+found")):
+        return False
+    with suppress(OSError):
+        leads_nowhere = entry.is_symlink() and not Path(entry).exists()  # Its drive may be away.
+        return entry.is_dir() or leads_nowhere
+    return True
+
+
+def find_place(start: str | os.PathLike[str] | None = None) -> Place:
+    """Return what a user means by a path: the master that it names, or the study that it is in.
+
+    With neither, it is the folder itself, which declares nothing.
+    """
+    path = Path(start or ".").expanduser()
+    if path.name == MASTER_NAME:
+        return replace(Place.of(path.parent.resolve()), has_study=False)
+    own = Place.of(path.resolve())
+    return own if own.has_master else _nearest_study(own.root) or own
+
+
+def _nearest_study(folder: Path) -> Place | None:
+    return next((at for at in map(Place.of, (folder, *folder.parents)) if at.has_study), None)
+
+
+def find_root(start: str | os.PathLike[str] | None = None) -> Path:
+    """Return the folder of the nearest study at or above `start`."""
+    path = Path(start or ".").expanduser().resolve()
+    if not path.exists():
+        raise HvtiError(f"{path} does not exist. Give the path of a study's folder.")
+    if study := _nearest_study(path):
+        return study.root
+    if Place.of(path).has_master:
+        raise HvtiError(
+            f"{path} is a master, not a study. `hvti snapshot` writes and checks its snapshots."
+        )
+    if (path / MIRROR_INDEX_NAME).is_file():
+        raise HvtiError(f"{path} is a mirror, not a study. Open it as {path.as_uri()}.")
     raise HvtiError(
-        f"There is no {CONFIG_NAME} in {place} or above it. Go to a study's folder, name one "
+        f"There is no {CONFIG_NAME} in {path} or above it. Go to a study's folder, name one "
         "(--study DIR, or open_study(path)), or start one with `hvti init`."
     )
 

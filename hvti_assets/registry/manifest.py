@@ -17,6 +17,8 @@ from hvti_assets.registry.version import (
     BUILD,
     SET_SOURCE,
     Entry,
+    Export,
+    Keys,
     Tag,
     Version,
     companion,
@@ -44,7 +46,7 @@ def check_manifest(document: Any) -> None:
     _check_items(document["datasets"])
 
 
-def _check_pipeline(pipeline: dict[str, Any]) -> None:
+def _check_pipeline(pipeline: Keys) -> None:
     stated = pipeline.get("format", 1)
     _require(isinstance(stated, int | float), "`pipeline.format` is not a number")
     _require(_is_table(pipeline.get("versions") or {}), "`pipeline.versions` is malformed")
@@ -157,7 +159,7 @@ class Manifest:
         """Parse a manifest's bytes. None stands for one that is yet to be written."""
         self.path, self.data = path, data
         try:
-            self._document: dict[str, Any] = (
+            self._document: Keys = (
                 {"datasets": []} if data is None else pickle.loads(_checked_document(data))
             )
         except ValueError as error:
@@ -165,7 +167,7 @@ class Manifest:
                 f"{path} is damaged: {error}. It has been left as it is. Restore it from a "
                 f"backup or from git, {TELL_DATA_MANAGER}."
             ) from None
-        self._items: dict[str, dict[str, Any]] = {
+        self._items: dict[str, Keys] = {
             str(item["file"]): item for item in self._document["datasets"] if isinstance(item, dict)
         }
         self._entries: dict[str, Entry] = {}
@@ -219,8 +221,8 @@ class Manifest:
         return {str(name): Tag.read(name, without_nulls(keys)) for name, keys in rows}
 
     @property
-    def exports(self) -> list[dict[str, Any]]:
-        return [without_nulls(row) for row in self._pipeline.get("exports") or []]
+    def exports(self) -> list[Export]:
+        return [Export.read(without_nulls(row)) for row in self._pipeline.get("exports") or []]
 
     def stems(self, *, except_set: str) -> set[str]:
         """Return the stems of all registered files but one analysis set's, in lower case."""
@@ -315,7 +317,7 @@ class Manifest:
         self._entries.pop(entry.file, None)
 
     def add_cut(
-        self, name: str, parent_file: str, cut: Mapping[str, Any], earlier: list[dict[str, Any]]
+        self, name: str, parent_file: str, cut: Mapping[str, Any], earlier: list[Keys]
     ) -> Version:
         """Make `cut` the current one of an analysis set, before the `earlier` ones."""
         file = f"{name}.parquet"
@@ -337,7 +339,7 @@ class Manifest:
 
     def add_export(self, keys: Mapping[str, Any]) -> None:
         row = drop_nulls(keys) | {"sequence": self._next_in_sequence()}
-        self._pipeline["exports"] = [*self.exports, row]
+        self._pipeline["exports"] = [*(self._pipeline.get("exports") or []), row]
 
     def withdraw(
         self, entry: Entry, marks: Mapping[str, Mapping[str, Any]], retire: bool = False
@@ -375,7 +377,7 @@ class Manifest:
             if row["parquet"] in names and "purged_at" not in row:
                 row.update(marks, purged_sequence=sequence)
 
-    def _keep_versions(self, item: dict[str, Any], dropped: Mapping[str, object]) -> None:
+    def _keep_versions(self, item: Keys, dropped: Mapping[str, object]) -> None:
         history = [row for row in item.pop("history", None) or [] if row["parquet"] not in dropped]
         if item["parquet"] in dropped:
             if not history:
@@ -389,7 +391,7 @@ class Manifest:
         if history:
             item["history"] = history
 
-    def _keep_cuts(self, item: dict[str, Any], cuts: list[Version]) -> None:
+    def _keep_cuts(self, item: Keys, cuts: list[Version]) -> None:
         if not cuts:
             self._section("sets").pop(PurePath(item["file"]).stem, None)
             self._remove_item(item)
@@ -400,14 +402,14 @@ class Manifest:
             current.setdefault("kept_sidecar_sha256", current.get("sidecar_sha256"))
         self._set_cuts(item, [current | {"parquet": item["file"]}, *earlier])
 
-    def _set_cuts(self, item: dict[str, Any], cuts: list[dict[str, Any]]) -> None:
+    def _set_cuts(self, item: Keys, cuts: list[Keys]) -> None:
         counted = ("extract_date", "n_rows", "sha256", "n_cols")
         item.update({key: cuts[0][key] for key in counted if key in cuts[0]})
         self._edit_section("sets")[PurePath(item["file"]).stem] = cuts
         self._require_format_2()
         self._entries.pop(item["file"], None)
 
-    def _remove_item(self, item: dict[str, Any]) -> None:
+    def _remove_item(self, item: Keys) -> None:
         self._document["datasets"].remove(self._items.pop(item["file"]))
 
     def _require_format_2(self) -> None:
@@ -419,27 +421,27 @@ class Manifest:
         self._document["pipeline"] = {"format": 1, **self._pipeline, "sequence": number}
         return number
 
-    def _take_item(self, file: str) -> dict[str, Any]:
+    def _take_item(self, file: str) -> Keys:
         """Return a file's item, or a new one, for the caller to edit and put back in `_items`."""
         self._entries.pop(file, None)
         if file in self._items:
             return self._items.pop(file)
-        item: dict[str, Any] = {}
+        item: Keys = {}
         self._document["datasets"].append(item)
         return item
 
     @property
-    def _pipeline(self) -> dict[str, Any]:
+    def _pipeline(self) -> Keys:
         return self._document.get("pipeline") or {}
 
     @property
-    def _provenance(self) -> dict[str, Any]:
+    def _provenance(self) -> Keys:
         return self._document.get("provenance") or {}
 
-    def _section(self, name: str) -> dict[str, Any]:
+    def _section(self, name: str) -> Keys:
         return self._pipeline.get(name) or {}
 
-    def _edit_section(self, name: str) -> dict[str, Any]:
+    def _edit_section(self, name: str) -> Keys:
         section = self._section(name)
         self._document["pipeline"] = {"format": 1, **self._pipeline, name: section}
         return section

@@ -1,152 +1,169 @@
-"""How a dataset's working files stand to what is registered."""
+"""Has a working file changed? Everything that asks gets its answer here."""
 
 from contextlib import suppress
-from typing import Any, Literal
+from dataclasses import replace
+from typing import Literal
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.files.fingerprint import Stamp, sample_sha256, stamp
+from hvti_assets.files.fingerprint import sample_sha256
 from hvti_assets.progress import Progress, quiet
-from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
-from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
-from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.sources.sas.catalog import catalog_paths, labels_outdated
+from hvti_assets.registry.table import Table
+from hvti_assets.registry.version import SourceRecord, Version
+from hvti_assets.sources.sas.catalog import labels_outdated
 
-FileState = Literal["new", "current", "waiting", "missing"]
+Effort = Literal["stamp", "remembered", "hash"]
+"""How much to spend on the answer.
+
+| Effort | A file that the size does not show to have changed is |
+|---|---|
+| `stamp` | never read, though a remembered hash serves |
+| `remembered` | hashed, unless a hash is remembered under its stamp |
+| `hash` | hashed |
+"""
+
+Change = Literal["same", "untouched", "touched", "changed"]
+"""Only the first and the last are sure. An `untouched` file has its recorded size and time, and a
+`touched` one only that size. Only the effort `stamp` gives `touched`."""
 
 _SIZE_PRECISION = 1e-6  # R keeps about 7 digits of a size.
+_TIME_PRECISION = 1e-3
 
 
-def dataset_state(
-    study: StudyFolder, dataset: Dataset, may_remember: bool = False, progress: Progress = quiet
-) -> FileState:
-    """Hash the working files and compare. With `may_remember`, an earlier hash may serve."""
-    return state_given(dataset, pending_deliveries(study, dataset, may_remember, progress))
+def file_change(
+    file: Delivery, then: SourceRecord, effort: Effort, progress: Progress = quiet
+) -> Change:
+    """Compare a file's bytes with those that were once converted."""
+    size = None if file.is_packed else then.size
+    if size is not None and abs(size - file.path.stat().st_size) > size * _SIZE_PRECISION:
+        return "changed"
+    is_untouched = then.mtime is not None and abs(then.mtime - file.modified()) < _TIME_PRECISION
+    if then.sha256 is None:
+        return "same" if then.trusts_stamp and is_untouched else "changed"
+    checksum = None if effort == "hash" else file.remembered_checksum()
+    if checksum is None:
+        if effort == "stamp":
+            return "untouched" if is_untouched else "touched"
+        sample = None if file.is_packed else then.sample_sha256
+        if sample and sample != sample_sha256(file.path):
+            return "changed"
+        if effort == "remembered" and then.trusts_stamp and is_untouched:
+            return "untouched"
+        checksum = file.checksum(progress=progress)
+    return "same" if checksum == then.sha256 else "changed"
 
 
-def state_given(dataset: Dataset, pending: list[Delivery]) -> FileState:
-    if not dataset.is_derived and not dataset.source.exists():
-        return "missing"
-    if dataset.entry is None:
-        return "new"
-    return "waiting" if pending else "current"
+def is_file_of(file: Delivery, version: Version, progress: Progress = quiet) -> bool:
+    """Say whether a file is proved to have the bytes that a version was made from."""
+    then = replace(version.source, trusts_stamp=False)
+    return file_change(file, then, "remembered", progress) == "same"
 
 
-def pending_deliveries(
-    study: StudyFolder, dataset: Dataset, may_remember: bool = False, progress: Progress = quiet
-) -> list[Delivery]:
-    """Return the working files that registering would read, oldest first."""
-    now = None if dataset.is_derived else stamp(dataset.source)
-    if now is None:
-        return []
-    *earlier, latest = dataset.deliveries
-    pending = [one for one in earlier if not _is_past(dataset, one, progress)]
-    if _latest_is_pending(study, dataset, now, may_remember, progress):
-        pending.append(latest)
-    elif earlier and rereading_cause(study, dataset):
-        pending += [d for d in earlier if d.checksum(True) == dataset.registered_sha256][-1:]
-    return pending
+def working_changes(
+    table: Table, effort: Effort, progress: Progress = quiet
+) -> dict[Delivery, Change]:
+    """Judge each of a table's working files, oldest first. There are none if the last is gone.
+
+    A file is `changed` if making the table would read it: its bytes are new, or are now read
+    otherwise.
+    """
+    if not table.deliveries or not table.deliveries[-1].path.exists():
+        return {}
+    if table.source is None and not table.withdrawn:
+        return dict.fromkeys(table.deliveries, "changed")
+    *earlier, latest = table.deliveries
+    changes = {file: _earlier_change(table, file, effort, progress) for file in earlier}
+    changes[latest] = _latest_change(table, latest, effort, progress)
+    if earlier and changes[latest] == "same" and (current := table.current):
+        own = [file for file in earlier if _checksum(file, effort) == current.source_sha256]
+        if own:  # The current version is of an earlier file, which may now be read otherwise.
+            changes[own[-1]] = _reading_change(table, effort)
+    return changes
 
 
-def _is_past(dataset: Dataset, delivery: Delivery, progress: Progress) -> bool:
-    """Say whether a delivery that the inbox keeps has had its turn."""
-    if not (dataset.versions or dataset.withdrawn):
-        return False
-    checksum, current = delivery.checksum(True, progress), dataset.current
-    if checksum in (dataset.registered_sha256, *(gone.source_sha256 for gone in dataset.withdrawn)):
-        return True
-    # If it brings an earlier version's bytes after the current one, it is a step back.
-    is_early = current is not None and str(delivery.dated()) <= current.date
-    earlier = (version for version in dataset.versions if version.source_sha256 == checksum)
-    return any(is_early or version.file == delivery.label for version in earlier)
+def changed_files(table: Table, effort: Effort, progress: Progress = quiet) -> list[Delivery]:
+    """Return the working files that making the table would read, oldest first."""
+    changes = working_changes(table, effort, progress)
+    return [file for file, change in changes.items() if change == "changed"]
 
 
-def _latest_is_pending(
-    study: StudyFolder, dataset: Dataset, now: Stamp, may_remember: bool, progress: Progress
-) -> bool:
-    entry, current, latest = dataset.entry, dataset.current, dataset.delivery
-    if entry is None:
-        return True
-    if entry.is_judged_by_stamp:
-        return not looks_registered(dataset, now)
-    # The current version's own file may have left the inbox, or have been accepted out of turn.
-    if (latest.day or len(dataset.deliveries) > 1) and current and current.file != latest.label:
-        earlier = {version.source_sha256 for version in dataset.versions} - {current.source_sha256}
-        if latest.checksum(may_remember, progress) in earlier:
-            return not _is_past(dataset, latest, progress)
-    if rereading_cause(study, dataset) or size_differs(dataset, now) or _ends_differ(dataset):
-        return True
-    return latest.checksum(may_remember, progress) != dataset.registered_sha256
+def overall(changes: dict[Delivery, Change]) -> Change:
+    """Return the greatest of the changes."""
+    order: tuple[Change, ...] = ("same", "untouched", "touched", "changed")
+    return max(changes.values(), key=order.index, default="same")
 
 
-def registered_settings(dataset: Dataset) -> dict[str, Any]:
-    """Return the reading settings of the current version. One that R wrote is taken as it is."""
-    current = dataset.current
-    return (current.record.settings or {}) if current and current.is_ours else dataset.settings
+def is_registered_file(table: Table) -> bool:
+    """Say whether its working file is there, and would give the table that is registered."""
+    changes = working_changes(table, "hash")
+    return bool(changes) and overall(changes) == "same"
 
 
-def settings_changed(dataset: Dataset) -> bool:
-    return registered_settings(dataset) != dataset.settings
+def settings_changed(table: Table) -> bool:
+    return bool(table.source and table.source.changed_setting(table.settings))
 
 
-def rereading_cause(study: StudyFolder, dataset: Dataset) -> str | None:
+def rereading_cause(table: Table) -> str | None:
     """Say why the registered bytes might now give another table."""
-    if settings_changed(dataset):
-        return f"The settings for reading {dataset.delivery.label} have changed"
-    current, source = dataset.current, dataset.source
-    if current is None or not current.is_ours or not catalog_paths(source, dataset.options):
-        return None
-    from hvti_assets.registry.stored import open_version
-
-    # A damaged version is for `verify` to report.
-    with suppress(HvtiError), open_version(study, current, "never", with_codes=False) as opened:
-        if labels_outdated(source, dataset.options, opened.columns):
-            return f"The format catalog's labels for {source.name} have changed"
+    latest = table.deliveries[-1]
+    if settings_changed(table):
+        return f"The settings for reading {latest.label} have changed"
+    if table.current and _follows_a_catalog(table):
+        # A damaged version is for `verify` to report.
+        with suppress(HvtiError), table.open(table.current, "never", with_codes=False) as opened:
+            if labels_outdated(latest.path, table.options, opened.columns):
+                return f"The format catalog's labels for {latest.path.name} have changed"
     return None
 
 
-def size_differs(dataset: Dataset, now: Stamp) -> bool:
-    size = dataset.entry.source_size if dataset.entry else None
-    if size is None or dataset.delivery.is_packed:
-        return False
-    return abs(size - now.size) > size * _SIZE_PRECISION
+def _follows_a_catalog(table: Table) -> bool:
+    """Say whether a new version is due when a catalog is edited. A master's build stands alone."""
+    is_ours = table.kind == "dataset" and table.current is not None and table.current.is_ours
+    return is_ours and bool(table.deliveries[-1].catalogs_beside(table.options))
 
 
-def _ends_differ(dataset: Dataset) -> bool:
-    then = dataset.current.record.get("sample_sha256") if dataset.current else None
-    return bool(then) and not dataset.delivery.is_packed and then != sample_sha256(dataset.source)
+def _reading_change(table: Table, effort: Effort) -> Change:
+    if effort != "stamp":
+        return "changed" if rereading_cause(table) else "same"
+    if settings_changed(table):
+        return "changed"
+    return "untouched" if _follows_a_catalog(table) else "same"
 
 
-def looks_registered(dataset: Dataset, now: Stamp) -> bool:
-    """Say whether size and modification time are as recorded. That proves nothing."""
-    then = dataset.entry.source_mtime if dataset.entry else None
-    same_time = then is not None and abs(then - now.mtime_ns / 1e9) < 1e-3
-    return same_time and not size_differs(dataset, now)
+def _checksum(file: Delivery, effort: Effort, progress: Progress = quiet) -> str | None:
+    """An inbox may keep hundreds of deliveries, so here a remembered hash always serves."""
+    return file.remembered_checksum() if effort == "stamp" else file.checksum(True, progress)
 
 
-def parent_versions(study: StudyFolder, dataset: Dataset) -> dict[str, Any]:
-    """Return a combined dataset's parents' versions as R records them; None where there is none."""
-    if dataset.is_derived:
-        return {}
-    return {
-        MAIN_ALIAS if parent.name == MAIN else parent.name: (
-            parent.entry.name_as_parent if parent.entry else None
-        )
-        for parent in map(study.dataset, dataset.parents)
-    }
+def _earlier_change(table: Table, file: Delivery, effort: Effort, progress: Progress) -> Change:
+    """Judge a delivery by whether it has had its turn."""
+    current, checksum = table.current, _checksum(file, effort, progress)
+    if checksum is None:
+        is_known = any(version.file == file.label for version in table.all_versions)
+        return "untouched" if is_known else "changed"
+    registered = table.source.sha256 if table.source else None
+    if checksum in (registered, *(gone.source_sha256 for gone in table.withdrawn)):
+        return "same"
+    # If it brings an earlier version's bytes after the current one, it is a step back.
+    is_early = current is not None and str(file.dated()) <= current.date
+    earlier = (version for version in table.versions if version.source_sha256 == checksum)
+    is_past = any(is_early or version.file == file.label for version in earlier)
+    return "same" if is_past else "changed"
 
 
-def outdated_parents(study: StudyFolder, dataset: Dataset) -> list[str]:
-    """Name the parents that have moved on since a combined dataset was registered."""
-    if dataset.entry is None or dataset.is_derived:
-        return []
-    recorded = dataset.entry.record.parent_versions
-    then = {canonical(k): v for k, v in recorded.items()} if isinstance(recorded, dict) else {}
-    return [name for name in dataset.parents if not is_current(study.dataset(name), then.get(name))]
-
-
-def is_current(dataset: Dataset, reference: str | None) -> bool:
-    """Say whether a version's name or checksum, or its source's checksum, is the current one's."""
-    current = dataset.current
-    names = (current.parquet, current.sha256) if current else ()
-    return reference is not None and reference in (*names, dataset.registered_sha256)
+def _latest_change(table: Table, file: Delivery, effort: Effort, progress: Progress) -> Change:
+    current, source = table.current, table.source
+    if source is None:
+        return "changed"
+    is_one_of_a_series = file.day is not None or len(table.deliveries) > 1
+    # The current version's own file may have left the inbox, or have been accepted out of turn.
+    if is_one_of_a_series and current and current.file != file.label:
+        checksum = _checksum(file, effort, progress)
+        earlier = {version.source_sha256 for version in table.versions} - {source.sha256}
+        if checksum is None or checksum in earlier:
+            return _earlier_change(table, file, effort, progress)
+    reading = _reading_change(table, effort)
+    if reading == "changed":
+        return reading
+    change = file_change(file, source, effort, progress)
+    return reading if change == "same" else change

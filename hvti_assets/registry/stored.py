@@ -5,15 +5,17 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from io import BufferedReader
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Literal, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pydantic import BaseModel, ConfigDict, Field
 
 from hvti_assets.errors import TELL_DATA_MANAGER, IntegrityError, file_errors
+from hvti_assets.files.access import Access, shuts_out_colleagues
 from hvti_assets.files.fingerprint import Stamp, remember, remembered
 from hvti_assets.files.yaml_io import parse_yaml
 from hvti_assets.registry.journal import journals
@@ -23,8 +25,6 @@ from hvti_assets.registry.version import SCHEMA, SIDECAR, SPECIAL, Version, comp
 from hvti_assets.sources.parquet.r_columns import read_schema_csv, with_r_labels
 from hvti_assets.sources.parquet.reader import Opened, as_arrow_file
 from hvti_assets.sources.table import Column
-
-# Open a registered file wherever it lies, even while a writer is moving it.
 
 T = TypeVar("T")
 
@@ -50,15 +50,6 @@ def open_stored(layout: Layout, name: str, checksum: str | None) -> BufferedRead
         f"{name} is missing from {layout.folder} and from its {ARCHIVE_NAME}/. "
         f"{layout.restore_advice(name)}, {TELL_DATA_MANAGER}."
     )
-
-
-def absence_notice(layout: Layout, version: Version) -> str | None:
-    """Say what to do if a version's parquet is gone. Nothing is hashed."""
-    try:
-        locate(layout, version)
-    except IntegrityError as error:
-        return str(error)
-    return None
 
 
 def open_checked(
@@ -108,15 +99,31 @@ def locate(layout: Layout, version: Version) -> Path:
         return Path(file.name)
 
 
-# Read the `.set.yml` beside a cut of an analysis set.
+# A cut's sidecar
 
 
-@dataclass(frozen=True)
-class CutSidecar:
-    parent_sha256: str
+class _AsRWritesIt(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+class CutParent(_AsRWritesIt):
+    """The parquet that a set was cut from. R compares all of this as text."""
+
+    file: str | None = None
+    sha256: str
+    size: str | None = None
+    mtime: str | None = None
+
+
+class CutSidecar(_AsRWritesIt):
+    """The `.set.yml` beside a cut of an analysis set."""
+
+    name: str | None = Field(default=None, alias="set")
+    parent: CutParent
     declaration_sha256: str
-    document: dict[str, Any]
-    """All of it, in R's spelling."""
+    parquet_sha256: str | None = None
+    counts: dict[str, int | None]
+    attrition: list[dict[str, object]] | None = None
 
 
 def read_sidecar(layout: Layout, cut: Version) -> CutSidecar:
@@ -127,25 +134,18 @@ def read_sidecar(layout: Layout, cut: Version) -> CutSidecar:
         open_checked(layout, name, cut.companions.get(SIDECAR)) as file,
     ):
         data = file.read()
-    try:
-        document = parse_yaml(data)
-        parent, declaration = document["parent"]["sha256"], document["declaration_sha256"]
-        if (
-            document.get("parquet_sha256", cut.sha256) == cut.sha256
-            and cut.n_rows in (document["counts"]["n"], None)
-            and isinstance(parent, str)
-            and isinstance(declaration, str)
-        ):
-            return CutSidecar(parent, declaration, document)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
+    with suppress(ValueError, LookupError):
+        sidecar = CutSidecar.model_validate(parse_yaml(data))
+        is_of_this_parquet = sidecar.parquet_sha256 in (cut.sha256, None)
+        if is_of_this_parquet and cut.n_rows in (sidecar.counts["n"], None):
+            return sidecar
     raise IntegrityError(
         f"{name} is damaged, or does not describe {cut.parquet}. "
         f"{layout.restore_advice(name)}, {TELL_DATA_MANAGER}."
     )
 
 
-# Open a registered parquet, checked, with the labels of its columns whoever wrote it.
+# A parquet, with the labels of its columns whoever wrote it
 
 Descriptions = Mapping[str, Mapping[str, str]]
 """The `label` and `format` of columns, by their names in lower case."""
@@ -213,8 +213,19 @@ def _described_by_r(study: StudyFolder, version: Version) -> Descriptions:
         with open_checked(study.layout, name, version.companions[SCHEMA]) as file:
             return read_schema_csv(file.read())
     if version.is_cut:  # A cut has no schema file, so its parent's serves.
-        checksum = read_sidecar(study.layout, version).parent_sha256
+        checksum = read_sidecar(study.layout, version).parent.sha256
         for parent in study.manifest.versions():
             if parent.sha256 == checksum and SCHEMA in parent.companions:
                 return _described_by_r(study, parent)
     return {}
+
+
+def shut_out_notes(access: Access, path: Path, folder: Path, source: str) -> list[str]:
+    """Say so if a new file, which has been given `access`, is closed to its folder's group."""
+    if access.everyone or access.file_mode is not None or not shuts_out_colleagues(path, folder):
+        return []
+    return [
+        f"Colleagues may not be able to read it, since it is no more readable than {source}. To "
+        "share it, open the source to the folder's group or set `pipeline.file_mode`, then run "
+        "`hvti permissions`."
+    ]

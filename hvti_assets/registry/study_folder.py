@@ -1,9 +1,11 @@
 """A study as it stands on disk at one moment."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors, nearest
+from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries
 from hvti_assets.files.yaml_io import read_limited
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, StudyConfig, canonical, read_config
@@ -22,6 +24,8 @@ class StudyFolder:
     config: StudyConfig
     manifest: Manifest
     datasets: dict[str, Dataset]
+    read_mirror: "Callable[[], StudyFolder] | None" = None
+    """How to read it again, if it is from a mirror."""
 
     @property
     def root(self) -> Path:
@@ -43,6 +47,19 @@ class StudyFolder:
 
         return [name for name in self.config.analysis_sets if not is_retired(name)]
 
+    @property
+    def table_names(self) -> list[str]:
+        """Its datasets and then its analysis sets, without those that are retired."""
+        in_use = [name for name, dataset in self.datasets.items() if not dataset.is_retired]
+        return [*in_use, *self.set_names]
+
+    def access_from(self, sources: Iterable[Path]) -> Access:
+        """Return who may read a file in the datasets folder that is made from all these sources."""
+        common = Access.common_to(
+            Access.of(source, self.layout.folder, self.root.parent) for source in sources
+        )
+        return common.unless_set(self.config.pipeline.file_mode)
+
     def unread_deliveries(self) -> list[Delivery]:
         """Find what lies in the inbox, or in a zip there, and is no table of the study."""
         tables = {one.label for dataset in self.datasets.values() for one in dataset.deliveries}
@@ -52,7 +69,7 @@ class StudyFolder:
         return [one for one in inside if one.label not in tables]
 
     def reread(self) -> "StudyFolder":
-        return self.layout.remote.reread() if self.layout.remote else read_study(self.root)
+        return self.read_mirror() if self.read_mirror else read_study(self.root)
 
     def document(self, name: str) -> bytes | None:
         """Return a file that people write at the study's root, if it is there."""

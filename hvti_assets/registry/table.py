@@ -1,17 +1,27 @@
-"""Find the dataset or analysis set that a name stands for, and one of its versions."""
+"""A table with versions: a dataset, an analysis set or a master, and finding one by name."""
 
 import math
-from collections.abc import Sequence
-from contextlib import suppress
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from copy import copy
 from dataclasses import dataclass
 from datetime import date
-from typing import Literal
+from enum import Enum, auto
+from pathlib import Path
+from typing import Self
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, nearest
+from hvti_assets.files.access import Access
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.deliveries import Delivery
+from hvti_assets.registry.layout import Layout
+from hvti_assets.registry.stored import Hashing, locate, open_stored, open_version
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.version import Reference, Tag, Version
+from hvti_assets.registry.version import Entry, Kind, Reference, SourceRecord, Tag, Version
+from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.table import ReadOptions
 
 _SHORTEST_CHECKSUM = 8
 
@@ -28,16 +38,112 @@ class Selector:
         return f"as_of={self.as_of}" if self.as_of else f"version={self.version}"
 
 
-@dataclass(frozen=True)
-class Named:
-    """A dataset, an analysis set or a master, with what is registered of it."""
+class Action(Enum):
+    """A next step that commands and Dagster each put in their own words."""
+
+    MAKE = auto()
+    """Register, cut or snapshot the table."""
+    ACCEPT = auto()
+    """Look at what is held, and accept or replace it."""
+    REBUILD = auto()
+    """Build its working file again, and then make it."""
+
+
+Step = Action | str
+"""What to do next: an action, or a sentence that serves everywhere."""
+
+
+class Table(ABC):
+    """A dataset, an analysis set or a master, as it stood at one reading of its folder."""
 
     name: str
-    versions: list[Version]
-    """Those that may be used, newest first."""
-    kind: Literal["dataset", "set", "master"]
+    kind: Kind
+    layout: Layout
+    file_mode: int | None
+    """The mode that the user chose for its data files."""
     dataset: Dataset | None = None
     withdrawn: Sequence[Version] = ()
+    deliveries: Sequence[Delivery] = ()
+    """Its working files, oldest first, if it is made from files. The only one may be absent."""
+    settings: Mapping[str, object] = {}
+    """The reading settings that the user gave."""
+    options = ReadOptions()
+
+    @property
+    @abstractmethod
+    def versions(self) -> list[Version]:
+        """Those that may be used, newest first."""
+
+    @property
+    def current(self) -> Version | None:
+        return next(iter(self.versions), None)
+
+    @property
+    def source(self) -> SourceRecord | None:
+        """Its working file as it was when it was last registered, if it ever was."""
+        return self.current.source if self.current else None
+
+    @property
+    @abstractmethod
+    def command(self) -> str:
+        """The command that makes its next version."""
+
+    @abstractmethod
+    def open(
+        self, version: Version, hashing: Hashing = "now", with_codes: bool = True
+    ) -> AbstractContextManager[Opened]: ...
+
+    @abstractmethod
+    def access_from(self, sources: Sequence[Path]) -> Access:
+        """Return who may read a version that is made from all these files."""
+
+    def layout_of(self, version: Version) -> Layout:
+        """Return where to look for a version's files."""
+        return self.layout
+
+    def locate(self, version: Version) -> Path:
+        """Return where a version's parquet lies. Nothing is hashed."""
+        return locate(self.layout_of(version), version)
+
+    def sources_of(self, version: Version) -> list[Delivery]:
+        """Return the working files that a version may have been made from, the likeliest first."""
+        latest_first = self.deliveries[::-1]
+        return sorted(latest_first, key=lambda one: one.label != version.file)
+
+    def current_of_each_file(self) -> list[Version]:
+        """Return the versions that stand for a working file as it should now be."""
+        return [self.current] if self.current and self.deliveries else []
+
+    def lost_files(self) -> dict[str, str]:
+        """Return, by name, what to do about each of its files that is gone. Nothing is hashed."""
+        lost = {}
+        for version in (one for one in self.all_versions if not one.is_purged):
+            for name, checksum in version.files().items():
+                try:
+                    with suppress(PermissionError):  # It is there.
+                        open_stored(self.layout_of(version), name, checksum).close()
+                except IntegrityError as error:
+                    lost[name] = str(error)
+        return lost
+
+    def advice(self, step: Step, options: str = "") -> str:
+        """Word a step for the command line and for Python. `options` follow the command."""
+        run = f"`{self.command}{options}`"
+        if step is Action.MAKE:
+            return f"Run {run}."
+        if step is Action.ACCEPT:
+            return f"Run {run}. It shows how to accept it."
+        if step is Action.REBUILD:
+            return f"Rebuild {self.deliveries[-1].path.name}, then run {run}."
+        return str(step)
+
+    def renamed(self, name: str) -> Self:
+        """Return it under a name that it had, or that a study gives it."""
+        table = copy(self)
+        table.name = name
+        return table
+
+    # Choosing a version
 
     @property
     def all_versions(self) -> list[Version]:
@@ -53,7 +159,7 @@ class Named:
         if selector.version is not None and self.all_versions:
             return self._called(str(selector.version))
         if not self.versions:
-            step = f"Run `hvti {'register' if self.dataset else 'cut'} {self.name}`."
+            step = self.advice(Action.MAKE)
             if self.withdrawn:
                 notice = withdrawal_notice(self.withdrawn[0])
                 raise HvtiError(f"{self.name} has no version that may be used. {notice} {step}")
@@ -92,6 +198,44 @@ class Named:
         return found
 
 
+class StudyTable(Table):
+    """A table that a study's manifest records: one of its datasets, or else an analysis set."""
+
+    entry: Entry | None
+
+    def __init__(self, study: StudyFolder, name: str, dataset: Dataset | None) -> None:
+        self.study, self.name, self.dataset = study, name, dataset
+        self.layout, self.file_mode = study.layout, study.config.pipeline.file_mode
+        if dataset is None:
+            entry = study.manifest.entry(f"{name}.parquet")
+            self.kind, self.entry = "set", entry if entry and entry.is_set else None
+            self.withdrawn = [cut for cut in study.manifest.withdrawn(name) if cut.is_cut]
+        else:
+            self.kind, self.entry, self.withdrawn = "dataset", dataset.entry, dataset.withdrawn
+            self.deliveries = [] if dataset.is_derived else dataset.deliveries
+            self.settings, self.options = dataset.settings, dataset.options
+
+    @property
+    def versions(self) -> list[Version]:
+        return self.entry.versions if self.entry else []
+
+    @property
+    def source(self) -> SourceRecord | None:
+        return self.entry.source if self.entry else None
+
+    @property
+    def command(self) -> str:
+        return f"hvti {'register' if self.dataset else 'cut'} {self.name}"
+
+    def open(
+        self, version: Version, hashing: Hashing = "now", with_codes: bool = True
+    ) -> AbstractContextManager[Opened]:
+        return open_version(self.study, version, hashing, with_codes)
+
+    def access_from(self, sources: Sequence[Path]) -> Access:
+        return self.study.access_from(sources)
+
+
 def withdrawal_notice(version: Version) -> str:
     """Say who withdrew or purged a version, when and why."""
     record = version.record
@@ -118,34 +262,36 @@ def parse_date(value: str | date, what: str) -> date:
         ) from None
 
 
-def look_up(study: StudyFolder, name: str) -> Named:
-    cuts = cuts_of(study, name)
-    withdrawn = [version for version in study.manifest.withdrawn(name) if version.is_cut]
-    is_set = cuts or withdrawn or name.lower() in study.config.analysis_sets
-    if is_set and canonical(name) not in study.datasets:
-        return Named(name.lower(), cuts, "set", None, withdrawn)
-    dataset = study.dataset(name)
-    return Named(dataset.name, dataset.versions, "dataset", dataset, dataset.withdrawn)
+def table_of(study: StudyFolder, dataset: Dataset) -> StudyTable:
+    return StudyTable(study, dataset.name, dataset)
 
 
-def everything(study: StudyFolder) -> list[Named]:
+def look_up(study: StudyFolder, name: str) -> StudyTable:
+    """Return one of a study's own tables. A set need no longer be declared."""
+    if canonical(name) not in study.datasets:
+        table = StudyTable(study, name.lower(), None)
+        if table.all_versions or table.name in study.config.analysis_sets:
+            return table
+    return table_of(study, study.dataset(name))
+
+
+def everything(study: StudyFolder) -> list[StudyTable]:
     """Return all that has ever had a version: datasets, retired ones too, then analysis sets."""
     cuts = (version for version in study.manifest.all_versions() if version.is_cut)
     sets = dict.fromkeys(cut.file.removesuffix(".parquet") for cut in cuts)
     found = (look_up(study, name) for name in (*study.datasets, *sets))
-    return [named for named in found if named.versions or named.withdrawn]
+    return [table for table in found if table.versions or table.withdrawn]
 
 
 def cuts_of(study: StudyFolder, name: str) -> list[Version]:
     """Return a set's cuts, newest first, whether or not it is still declared."""
-    entry = study.manifest.entry(f"{name.lower()}.parquet")
-    return entry.versions if entry and entry.is_set else []
+    return StudyTable(study, name.lower(), None).versions
 
 
 def standing_versions(study: StudyFolder) -> dict[str, Reference]:
     """Return the current version of each dataset and the current cut of each declared set."""
-    found = (look_up(study, name) for name in (*study.datasets, *study.set_names))
-    return {one.name: one.versions[0].reference(one.kind) for one in found if one.versions}
+    tables = (look_up(study, name) for name in study.table_names)
+    return {one.name: one.current.reference(one.kind) for one in tables if one.current}
 
 
 def find_tag(study: StudyFolder, name: str) -> Tag:
@@ -163,15 +309,15 @@ def tagged_version(study: StudyFolder, name: str, tag_name: str) -> Version:
     return holder_of(study, name, reference)[1]
 
 
-def holder_of(study: StudyFolder, name: str, reference: Reference) -> tuple[Named, Version]:
+def holder_of(study: StudyFolder, name: str, reference: Reference) -> tuple[StudyTable, Version]:
     """Find the version that a tag refers to. Its dataset may have been renamed since."""
     with suppress(HvtiError):
-        named = look_up(study, name)
-        if version := named.referred_to(reference):
-            return named, version
-    for named in everything(study):
-        if version := named.referred_to(reference):
-            return named, version
+        table = look_up(study, name)
+        if version := table.referred_to(reference):
+            return table, version
+    for table in everything(study):
+        if version := table.referred_to(reference):
+            return table, version
     raise IntegrityError(
         f"The version {reference.version} of {name} is no longer in the manifest. Restore the "
         f"manifest from a backup or from git, {TELL_DATA_MANAGER}."

@@ -23,11 +23,10 @@ from hvti_assets.files.access import Access, create_private, share_record
 from hvti_assets.files.disk import entries, make_folder, rename, sync_folder
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import GIT_MESSAGE, JOURNAL, abandoned, locked, staging_in
-from hvti_assets.registry.access import holds_patient_values, shut_out_notes
 from hvti_assets.registry.git import commit_to_git
 from hvti_assets.registry.journal import Journal, read_journal
 from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names
-from hvti_assets.registry.stored import open_checked
+from hvti_assets.registry.stored import open_checked, shut_out_notes
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import (
     BUILD,
@@ -38,9 +37,10 @@ from hvti_assets.registry.version import (
     SPECIAL,
     Entry,
     companion,
+    holds_patient_values,
 )
 
-# Move a dataset's earlier versions into `_archive/`, and name new versions.
+# Archiving earlier versions, and naming new ones
 
 
 def _read_in_place(study: StudyFolder) -> set[str]:
@@ -96,7 +96,7 @@ def free_name(taken: set[str], stem: str, date: str) -> str:
     )
 
 
-# Finish or undo a commit by its journal, for its own writer or for one that died.
+# Finishing or undoing a commit by its journal, for its own writer or for one that died
 
 
 def recover(study: StudyFolder, staging: Path) -> None:
@@ -174,7 +174,7 @@ def _remove_if(journal: Journal, name: str, checksum: str | None) -> None:
         path.unlink()
 
 
-# Change a study's files and its manifest together, or not at all.
+# The transaction
 
 
 class Transaction:

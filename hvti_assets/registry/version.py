@@ -1,7 +1,7 @@
 """A registered parquet file, the files that go with it, and the entry that lists it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
@@ -26,6 +26,17 @@ COMPANION_KEYS = {
 """The key of a version's record that holds each companion's checksum."""
 
 
+Kind = Literal["dataset", "set", "master"]
+
+Keys = dict[str, Any]
+"""A part of the manifest as it is written, with any keys that we do not know."""
+
+
+def holds_patient_values(name: str) -> bool:
+    """Judge one of a version's files. A query, a rule or a build record may name a patient."""
+    return not name.endswith((SCHEMA, SIDECAR))
+
+
 def companion(parquet: str, suffix: str) -> str:
     """Name a file that goes with a parquet file, such as its ".schema.csv"."""
     return parquet.removesuffix(".parquet") + suffix
@@ -34,7 +45,7 @@ def companion(parquet: str, suffix: str) -> str:
 class Reference(NamedTuple):
     """How a tag, a derived version or a provenance record names exact data."""
 
-    kind: Literal["dataset", "set", "master"]
+    kind: Kind
     version: str | None
     sha256: str
     missing_sha256: str | None = None
@@ -44,8 +55,45 @@ class Reference(NamedTuple):
         kind, version = keys.get("kind", "dataset"), keys.get("version")
         return cls(kind, version, str(keys["sha256"]), keys.get("missing_sha256"))
 
-    def as_keys(self) -> dict[str, Any]:
+    def as_keys(self) -> dict[str, str]:
         return drop_nulls(self._asdict())
+
+
+@dataclass(frozen=True)
+class SourceRecord:
+    """What was recorded of a working file when it was converted. R records less than we do."""
+
+    sha256: str | None
+    size: float | None = None
+    mtime: float | None = None
+    sample_sha256: str | None = None
+    """Of both ends of a large file."""
+    settings: Mapping[str, object] | None = None
+    """The reading settings. None where R read it."""
+    trusts_stamp: bool = False
+    """Whether the recorded size and time may stand for a hash: none is known, or it is too slow."""
+
+    @classmethod
+    def read(cls, keys: VersionRecord, sha256: str | None) -> "SourceRecord":
+        size = keys.get("source_size")
+        try:
+            mtime = datetime.fromisoformat(keys["source_mtime"]).replace(tzinfo=UTC).timestamp()
+        except (KeyError, TypeError, ValueError):
+            mtime = None
+        return cls(
+            sha256,
+            size if isinstance(size, int | float) else None,
+            mtime,
+            keys.get("sample_sha256"),
+            (keys.settings or {}) if "tool" in keys else None,
+        )
+
+    def changed_setting(self, now: Mapping[str, object]) -> str | None:
+        """Name a reading setting that differs from then. A table that R read is taken as it is."""
+        if self.settings is None:
+            return None
+        names = {**self.settings, **now}
+        return next((name for name in names if self.settings.get(name) != now.get(name)), None)
 
 
 @dataclass(frozen=True)
@@ -58,7 +106,7 @@ class Version:
     """As YYYY-MM-DD."""
     file: str
     """The file that it was made from. For a cut, the set's own file."""
-    source_sha256: str | None
+    source: SourceRecord
     n_rows: int | None
     companions: Mapping[str, str]
     """The checksums of the files that go with it, by suffix."""
@@ -70,20 +118,25 @@ class Version:
 
     @classmethod
     def of(cls, keys: Mapping[str, Any], is_cut: bool = False) -> "Version":
+        record = VersionRecord(keys)
         return cls(
             parquet=str(keys["parquet"]),
             sha256=str(keys["sha256"]),
             date=str(keys.get("extract_date", ""))[:10],
             file=str(keys["file"]),
-            source_sha256=keys.get("source_sha256"),
+            source=SourceRecord.read(record, record.source_sha256),
             n_rows=keys.get("n_rows"),
             companions=drop_nulls(
                 {suffix: keys.get(key) for suffix, key in COMPANION_KEYS.items()}
             ),
             is_cut=is_cut,
             is_ours="tool" in keys,
-            record=VersionRecord(keys),
+            record=record,
         )
+
+    @property
+    def source_sha256(self) -> str | None:
+        return self.source.sha256
 
     @property
     def lasting_name(self) -> str:
@@ -103,13 +156,20 @@ class Version:
         """What a derived version was made from, by name."""
         return {name: Reference.read(keys) for name, keys in (self.record.inputs or {}).items()}
 
-    def reference(self, kind: Literal["dataset", "set", "master"]) -> Reference:
+    def reference(self, kind: Kind) -> Reference:
         return Reference(kind, self.lasting_name, self.sha256, self.companions.get(SPECIAL))
 
     def holds(self, reference: Reference) -> bool:
         """Say whether this has the table, and the special missing codes, that are referred to."""
         codes = self.companions.get(SPECIAL)
         return (self.sha256, codes) == (reference.sha256, reference.missing_sha256)
+
+    def files_to_check(self) -> dict[str, str | None]:
+        """Return its `files`, with the sidecar of a cut that R wrote, which has no checksum."""
+        files: dict[str, str | None] = {**self.files()}
+        if self.is_cut:
+            files.setdefault(companion(self.parquet, SIDECAR), None)
+        return files
 
     def files(self) -> dict[str, str]:
         """Return the checksums of all its files, by name."""
@@ -129,7 +189,7 @@ class Version:
             }
         )
 
-    def as_archived(self) -> dict[str, Any]:
+    def as_archived(self) -> Keys:
         """Return a cut's record as it reads once another cut has taken its place."""
         keys = {k: v for k, v in self.record.items() if k not in ("file", "role", "source")}
         if self.parquet != self.file:
@@ -158,6 +218,31 @@ class Tag:
         record = TagRecord(name=str(name), **keys)
         versions = {str(name): Reference.read(row) for name, row in keys["versions"].items()}
         return cls(record.name, versions, record)
+
+
+@dataclass(frozen=True)
+class Export:
+    """Some tables that were written for a collaborator."""
+
+    to: str
+    format: str
+    versions: dict[str, Reference]
+    at: str | None
+    by: str | None
+    message: str | None
+    sequence: int
+
+    @classmethod
+    def read(cls, keys: Keys) -> "Export":
+        return cls(
+            to=keys["to"],
+            format=keys["format"],
+            versions={name: Reference.read(row) for name, row in keys["versions"].items()},
+            at=keys.get("exported_at"),
+            by=keys.get("exported_by"),
+            message=keys.get("exported_message"),
+            sequence=keys["sequence"],
+        )
 
 
 # One item of the manifest's `datasets`, in any of the forms that R has written.
@@ -200,32 +285,13 @@ class Entry:
         return self.form in ("flat", "promoted")
 
     @property
-    def source_sha256(self) -> str | None:
-        """The checksum that the working file had when it was last registered."""
-        return self.versions[0].source_sha256 if self.versions else self.record.get("sha256")
-
-    @property
-    def _current_keys(self) -> VersionRecord:
-        return self.versions[0].record if self.versions else self.record
-
-    @property
-    def source_size(self) -> float | None:
-        size = self._current_keys.get("source_size")
-        return size if isinstance(size, int | float) else None
-
-    @property
-    def source_mtime(self) -> float | None:
-        """The working file's modification time when it was last registered."""
-        try:
-            written = datetime.fromisoformat(self._current_keys["source_mtime"])
-        except (KeyError, TypeError, ValueError):
-            return None
-        return written.replace(tzinfo=UTC).timestamp()
-
-    @property
-    def is_judged_by_stamp(self) -> bool:
-        """Whether only its source's size and time are known, and no checksum."""
-        return self.form == "promoted" and self.source_sha256 is None
+    def source(self) -> SourceRecord:
+        """The working file as it was when it was last registered."""
+        if not self.versions:
+            return SourceRecord.read(self.record, self.record.get("sha256"))
+        source = self.versions[0].source
+        has_only_a_stamp = self.form == "promoted" and source.sha256 is None
+        return replace(source, trusts_stamp=has_only_a_stamp)
 
     @property
     def cache(self) -> str:
@@ -239,7 +305,8 @@ class Entry:
     @property
     def name_as_parent(self) -> str | None:
         """How a combined dataset's `parent_versions` refers to the current data."""
-        return self._current_keys.get("parquet" if self.form == "dated" else "sha256")
+        keys = self.versions[0].record if self.versions else self.record
+        return keys.get("parquet" if self.form == "dated" else "sha256")
 
 
 def form_of(item: Mapping[str, Any]) -> Form:
@@ -251,7 +318,7 @@ def form_of(item: Mapping[str, Any]) -> Form:
 
 
 def read_entry(
-    item: dict[str, Any],
+    item: Keys,
     pipeline: Mapping[str, Any],
     provenance: Mapping[str, Any],
     withdrawn: Sequence[Version],
@@ -262,11 +329,13 @@ def read_entry(
     stem = PurePath(file).stem
     history = [without_nulls(earlier) for earlier in keys.pop("history", [])]
 
-    def version(own: dict[str, Any]) -> Version:
-        audit = without_nulls((pipeline.get("versions") or {}).get(own["parquet"]) or {})
-        build = provenance.get(own["parquet"], {}).get("build") or {}
-        delivered = {"file": audit.get("file"), "build_sha256": build.get("record_sha256")}
-        return Version.of({"file": file, **own, **audit, **own, **drop_nulls(delivered)})
+    def version(by_r: Keys) -> Version:
+        """What R can edit counts over our copy of it, but only we know which file was delivered."""
+        ours = without_nulls((pipeline.get("versions") or {}).get(by_r["parquet"]) or {})
+        joined = {"file": file, **by_r}
+        joined |= {key: value for key, value in ours.items() if key == "file" or key not in by_r}
+        build = provenance.get(by_r["parquet"], {}).get("build") or {}
+        return Version.of(joined | drop_nulls({"build_sha256": build.get("record_sha256")}))
 
     if form == "set":
         versions = _cuts(keys, (pipeline.get("sets") or {}).get(stem) or [])
@@ -282,7 +351,7 @@ def read_entry(
     return Entry(file, stem, form, usable, returned, VersionRecord(keys))
 
 
-def _cuts(entry: dict[str, Any], recorded: list[dict[str, Any]]) -> list[Version]:
+def _cuts(entry: Keys, recorded: list[Keys]) -> list[Version]:
     file = entry["file"]
     current, earlier = {**entry, "parquet": file}, []
     for keys in map(without_nulls, recorded):

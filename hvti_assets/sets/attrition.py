@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from hvti_assets.errors import HvtiError, file_errors
-from hvti_assets.results import AttritionRecord, Records
+from hvti_assets.registry.stored import CutSidecar
+from hvti_assets.results import AttritionRecord, Records, drop_nulls
 from hvti_assets.tables import Part
 
 # The attrition of an analysis set as a CONSORT-style flow diagram, in SVG.
@@ -174,10 +175,10 @@ class FlowDiagram:
 class Attrition(Records[AttritionRecord]):
     """One record per rule, with the set's final `counts`."""
 
-    def __init__(self, sidecar: Mapping[str, Any]) -> None:
-        super().__init__(map(AttritionRecord, sidecar.get("attrition") or []), _HEADINGS)
-        self.counts: dict[str, int] = sidecar["counts"]
-        self._title, self._parent = str(sidecar.get("set")), str(sidecar["parent"].get("file"))
+    def __init__(self, sidecar: CutSidecar) -> None:
+        super().__init__(map(AttritionRecord, sidecar.attrition or []), _HEADINGS)
+        self.counts: dict[str, int] = drop_nulls(sidecar.counts)
+        self._title, self._parent = str(sidecar.name), str(sidecar.parent.file)
 
     def parts(self) -> Sequence[Part]:
         counts = [

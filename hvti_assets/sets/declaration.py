@@ -22,7 +22,6 @@ from hvti_assets.files.yaml_io import (
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.source import is_current
 from hvti_assets.registry.stored import CutSidecar, read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import cuts_of, tagged_version
@@ -300,34 +299,12 @@ class SetState:
     def has_current_parent(self) -> bool:
         """Compare checksums alone, so that copying a study makes nothing stale."""
         if self.declared.declaration.at:
-            return self.parent is not None and self.parent.sha256 == self.sidecar.parent_sha256
-        return is_current(self.declared.parent, self.sidecar.parent_sha256)
+            return self.parent is not None and self.parent.sha256 == self.sidecar.parent.sha256
+        return self.declared.parent.is_at(self.sidecar.parent.sha256)
 
     @property
-    def _parent_change(self) -> str:
-        withdrawn = [version.sha256 for version in self.declared.parent.withdrawn]
-        return (
-            "had a version withdrawn"
-            if self.sidecar.parent_sha256 in withdrawn
-            else "a new version"
-        )
-
-    @property
-    def stale_notice(self) -> str | None:
-        if self.declared.refusal:
-            return f"The analysis set {self.declared.name} is stale. {self.declared.refusal}"
-        causes = []
-        if not self.has_current_parent:
-            causes.append(f"{self.declared.parent.name} has {self._parent_change}")
-        if self.sidecar.declaration_sha256 != self.declared.sha256:
-            causes.append("its declaration has changed")
-        if not causes:
-            return None
-        name = self.declared.name
-        return (
-            f"The analysis set {name} is stale: {' and '.join(causes)} since it was cut. Run `hvti "
-            f"cut {name}`."
-        )
+    def is_redeclared(self) -> bool:
+        return self.sidecar.declaration_sha256 != self.declared.sha256
 
 
 def set_state(study: StudyFolder, name: str) -> SetState | None:

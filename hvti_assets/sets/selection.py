@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from hvti_assets.errors import HvtiError, count, nearest
+from hvti_assets.errors import DeclarationError, count, nearest
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.review.keys import key_problem
 from hvti_assets.rules.rule import ExclusionError, Exclusions
 from hvti_assets.sets.declaration import AnalysisSet, Declaration
-from hvti_assets.sources.parquet.reader import read_batches
+from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.parquet.writer import CheckedWriter
 from hvti_assets.sources.plain_types import is_factor, with_levels
 from hvti_assets.sources.table import Column
@@ -26,7 +26,7 @@ _OUTCOMES = ("n_events", "n_censored", "n_other_events", "n_event_missing")
 
 class Selection(NamedTuple):
     counts: dict[str, int]
-    attrition: list[dict[str, Any]]
+    attrition: list[dict[str, int | str]]
     n_cols: int
 
 
@@ -39,9 +39,19 @@ def select_rows(
         raise not_cut(analysis_set, str(error)) from None
 
 
-def not_cut(analysis_set: AnalysisSet, cause: str) -> HvtiError:
-    return HvtiError(
-        f"The analysis set {analysis_set.name} was not cut: {cause} Mend "
+def require_columns(analysis_set: AnalysisSet, parent: Opened) -> None:
+    """Refuse a set whose columns or rules do not fit its parent. No row is read."""
+    _kept_columns(analysis_set, parent.columns)
+    rules = [rule.when for rule in analysis_set.declaration.exclude]
+    try:
+        Exclusions(rules, parent.file.schema_arrow)
+    except ExclusionError as error:
+        raise not_cut(analysis_set, str(error)) from None
+
+
+def not_cut(analysis_set: AnalysisSet, cause: str) -> DeclarationError:
+    return DeclarationError(
+        f"The analysis set {analysis_set.name} cannot be cut: {cause} Mend "
         f"analysis_sets.{analysis_set.name} in {CONFIG_NAME}, or the data, and cut it again."
     )
 
@@ -50,7 +60,11 @@ def _select_rows(
     analysis_set: AnalysisSet, parent: pq.ParquetFile, columns: Sequence[Column], target: Path
 ) -> Selection:
     declaration = analysis_set.declaration
-    kept = with_levels(parent, _kept_columns(analysis_set, parent, columns))
+    kept = with_levels(parent, _kept_columns(analysis_set, columns))
+    if problem := key_problem(parent, declaration.id):
+        raise not_cut(
+            analysis_set, f"its `id` must be unique in {analysis_set.parent.name}, but {problem}"
+        )
     output = [_normalised(column) for column in kept]
     exclusions = Exclusions([rule.when for rule in declaration.exclude], parent.schema_arrow)
     needed = dict.fromkeys([*(column.name for column in kept), *exclusions.columns])
@@ -81,9 +95,7 @@ def _select_rows(
     return Selection(counts, attrition, len(output))
 
 
-def _kept_columns(
-    analysis_set: AnalysisSet, parent: pq.ParquetFile, columns: Sequence[Column]
-) -> list[Column]:
+def _kept_columns(analysis_set: AnalysisSet, columns: Sequence[Column]) -> list[Column]:
     declaration, by_name = analysis_set.declaration, {column.name: column for column in columns}
     names = ColumnNames(by_name)
     if (absent := names.first_absent([*declaration.id, *declaration.vars])) is not None:
@@ -96,10 +108,6 @@ def _kept_columns(
                 analysis_set,
                 f"its `{declaration.outcome_key}`, {declaration.outcome}, is not a numeric column.",
             )
-    if problem := key_problem(parent, declaration.id):
-        raise not_cut(
-            analysis_set, f"its `id` must be unique in {analysis_set.parent.name}, but {problem}"
-        )
     return [by_name[names[name]] for name in declaration.vars]
 
 
@@ -129,8 +137,8 @@ def _count_outcomes(declaration: Declaration, values: pa.Array) -> dict[str, int
 
 def _attrition(
     declaration: Declaration, exclusions: Exclusions, n_rows: int
-) -> list[dict[str, Any]]:
-    records = []
+) -> list[dict[str, int | str]]:
+    records: list[dict[str, int | str]] = []
     for index, rule in enumerate(declaration.exclude):
         n_excluded = exclusions.n_excluded[index]
         records.append(

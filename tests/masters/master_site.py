@@ -8,8 +8,10 @@ import pandas as pd
 import pyreadstat
 import yaml
 
+from hvti_assets.health.verify import verify_files
 from hvti_assets.master import snapshot_master
 from hvti_assets.masters.config import read_master
+from hvti_assets.masters.snapshots import MasterTable
 
 SENTINEL = "ZQXPATIENT"
 BUILT_AT = 1_700_000_000
@@ -86,3 +88,21 @@ class Site:
 
     def sidecar(self, name="built"):
         return json.loads((self.out / f"{name}.meta.json").read_text())
+
+
+def current_snapshot(master, out=None):
+    """Return the sidecar of the current build's snapshot, as it is written."""
+    snapshot = MasterTable(master, out).snapshot
+    return snapshot and snapshot.sidecar.model_dump(exclude_unset=True)
+
+
+def earlier_snapshots(master, out=None):
+    """Return the archived sidecars, each with its parquet's path from the output folder."""
+    return [
+        sidecar.model_dump(exclude_unset=True) | {"parquet": f"_archive/{slot.parquet.name}"}
+        for slot, sidecar in MasterTable(master, out).earlier
+    ]
+
+
+def verify_snapshots(master):
+    return verify_files(MasterTable(master))

@@ -10,12 +10,17 @@ import pytest
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import sha256
+from hvti_assets.health import verify
 from hvti_assets.master import snapshot_master
-from hvti_assets.masters import snapshots
-from hvti_assets.masters.snapshots import current_snapshot, earlier_snapshots
 from hvti_assets.review import keys
 from hvti_assets.sources.sas import readstat
-from tests.masters.master_site import Site, contents
+from tests.masters.master_site import (
+    Site,
+    contents,
+    current_snapshot,
+    earlier_snapshots,
+    verify_snapshots,
+)
 from tests.support.interrupt import interrupted_copies
 
 
@@ -44,7 +49,7 @@ def test_a_kill_at_any_step_loses_nothing(site):
         assert whole_snapshots(killed.out) in ([2], [2, 3])
         current = current_snapshot(killed.master)
         assert bool(current) == (killed.out / "built.parquet").exists()
-        assert "FAIL" not in [found.status for found in snapshots.verify_snapshots(killed.master)]
+        assert "FAIL" not in [found.status for found in verify_snapshots(killed.master)]
         seen.add(current and current["n_rows"])
 
         assert killed.current()["n_rows"] == 3
@@ -62,7 +67,7 @@ def test_a_deleted_snapshot_fails(site, pattern):
         site.run()
     (path,) = site.out.glob(pattern)
     path.unlink()
-    failed = [found for found in snapshots.verify_snapshots(site.master) if found.status == "FAIL"]
+    failed = [found for found in verify_snapshots(site.master) if found.status == "FAIL"]
     assert [found.file for found in failed] == [path.name]
 
 
@@ -91,17 +96,17 @@ def test_two_processes_write_each_build_once(site):
 
 
 def test_a_snapshot_replaced_during_a_check_is_not_called_damaged(site):
-    def after_a_new_snapshot(*arguments):
+    def after_a_new_snapshot(*arguments, **options):
         monkeypatch.undo()
         site.build(n=4)
         site.current()
-        return sha256(*arguments)
+        return verify.open_parquet(*arguments, **options)
 
     site.build(special=True)
     site.current()
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(snapshots, "sha256", after_a_new_snapshot)
-        findings = snapshots.verify_snapshots(site.master)
+        monkeypatch.setattr(verify, "open_parquet", after_a_new_snapshot)
+        findings = verify_snapshots(site.master)
     assert [finding["status"] for finding in findings] == ["OK"] * 3
 
 

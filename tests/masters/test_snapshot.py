@@ -8,8 +8,14 @@ import pytest
 
 from hvti_assets.errors import HvtiError, IntegrityError
 from hvti_assets.files.fingerprint import sha256
-from hvti_assets.masters.snapshots import current_snapshot, earlier_snapshots
-from tests.masters.master_site import BUILT_AT, SENTINEL, Site, contents
+from tests.masters.master_site import (
+    BUILT_AT,
+    SENTINEL,
+    Site,
+    contents,
+    current_snapshot,
+    earlier_snapshots,
+)
 
 
 def summary(records):

@@ -16,7 +16,9 @@ from hvti_assets.orchestration import reconcile, sensor
 from hvti_assets.orchestration.attempts import MOST_UNHURRIED_RUNS, STUDY_TAG
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.orchestration.wording import inert
+from tests.health.test_one_answer import MISFITS
 from tests.support.studies import (
+    break_tag,
     command,
     configure,
     flip_byte,
@@ -268,3 +270,60 @@ def test_a_failed_check_is_judged_as_verify_judges_it(start, allow, status, endi
     assert finding.status == status and finding.message.endswith(ending)
     assert Verdict.read(dagster.check(BUILT, "Adult")).summary == finding.message
     assert headings(dagster) == listed
+
+
+@pytest.mark.parametrize("keys, cause", MISFITS)
+def test_a_set_or_a_query_that_cannot_be_made_is_listed_until_it_is_mended(start, keys, cause):
+    root, dagster = start()
+    configure(root, **keys)
+    dagster.settle()
+    assert headings(dagster) == ["Unreadable"] and cause in dagster.attention()
+    assert not dagster.materialize().success
+    dagster.settle()
+    assert headings(dagster) == ["Unreadable"]
+    (root / "_study.yml").write_text((root / "_study.yml").read_text().replace("aeg", "age"))
+    dagster.settle()
+    assert dagster.attention() == "Nothing needs attention."
+
+
+def test_a_query_that_fails_as_it_runs_is_listed_with_its_error(start):
+    root, dagster = start(derived={"a": {"sql": "select age from built"}})
+    sql = "select cast(pid as integer) as age from built"
+    configure(root, pipeline=NO_WAIT | {"derived": {"a": {"sql": sql}}})
+    dagster.settle()
+    assert not dagster.materialize("valve/a").success
+    dagster.settle()
+    assert headings(dagster) == ["Unreadable"] and "The query of a" in dagster.attention()
+
+
+def test_a_broken_tag_is_listed_at_the_next_tick(start):
+    root, dagster = start()
+    hvti.open_study(root).tag("lock1")
+    dagster.settle()
+    sound = (root / "manifest.yaml").read_bytes()
+    break_tag(root, "lock1")
+    dagster.evaluate()
+    assert headings(dagster) == ["Damaged"] and dagster.attention().count("lock1 is broken") == 1
+    dagster.materialize(BUILT)
+    assert "lock1 is broken" in dagster.check(BUILT, "integrity").description
+    (root / "manifest.yaml").write_bytes(sound)
+    dagster.settle()
+    assert dagster.attention() == "Nothing needs attention."
+
+
+def test_a_set_that_is_up_to_date_does_not_look_failed_for_its_held_parent(start):
+    def is_made_since(run, key):
+        event = dagster.instance.get_latest_materialization_event(dg.AssetKey(key.split("/")))
+        return event.timestamp > dagster.instance.get_run_record_by_id(run.run_id).end_time
+
+    root, dagster = start()
+    rebuild(root, 5)
+    dagster.settle()
+    run = dagster.materialize()
+    assert not run.success
+    dagster.settle()
+    assert is_made_since(run, SET) and not is_made_since(run, BUILT)
+    assert dagster.statuses()[SET] == "FRESH" and dagster.check(SET, "up_to_date").passed
+    last = dagster.last_event()
+    dagster.settle()
+    assert dagster.last_event() == last

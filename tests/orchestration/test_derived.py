@@ -125,3 +125,14 @@ def test_tags_withdrawals_and_retirement_show(start):
     assert dagster.statuses() == {"valve/sets/locked": "STALE"}
     left = {key.to_user_string() for key in dagster.instance.get_asset_keys()}
     assert left == {"valve/sets/locked", "studies/attention"}
+
+
+def test_a_typo_in_a_master_is_not_taken_for_a_change(tmp_path, deploy):
+    write_examples(tmp_path / "studies")
+    dagster = deploy()
+    assert dagster.materialize().success
+    with (tmp_path / "studies/master_valve/master.yml").open("a") as file:
+        file.write("histroy: x\n")
+    dagster.settle()
+    said = dagster.check(CHAIN[0], "up_to_date").description
+    assert "histroy" in said and "has changed" not in dagster.attention()

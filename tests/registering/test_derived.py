@@ -110,7 +110,7 @@ def test_a_bad_query_is_a_clear_error_and_stops_nothing_else(tmp_path, queries, 
     with pytest.raises(hvti.HvtiError, match=message) as error:
         study.register()
     assert "P0" not in str(error.value)
-    assert len(study.load("built", final=True)) == 20 and states(study)["a"] == "new"
+    assert len(study.load("built", final=True)) == 20 and states(study)["a"] == "unreadable"
 
 
 def test_a_cohort_comes_from_a_master_and_goes_stale_with_it(tmp_path):

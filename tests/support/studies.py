@@ -157,3 +157,10 @@ def study_with_a_past(root):
     study.register()
     study.cut()
     return hvti.open_study(root)
+
+
+def break_tag(root, name):
+    """Make a tag name a version that the manifest does not have."""
+    document = manifest(root)
+    document["pipeline"]["tags"][name]["versions"]["built"]["sha256"] = "a" * 64
+    (root / "manifest.yaml").write_text(yaml.safe_dump(document, sort_keys=False))

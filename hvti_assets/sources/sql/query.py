@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 
 import duckdb
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import DeclarationError
 
 Node: TypeAlias = dict[str, Any]
 
@@ -30,7 +30,7 @@ _CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime"
 _WOULD_VARY = "so equal inputs would not give an equal version."
 
 
-class QueryError(HvtiError):
+class QueryError(DeclarationError):
     """A query cannot be used. The message points into it, and repeats no constant or cell."""
 
     def __init__(self, problem: str, place: str = "", dataset: str = "") -> None:
