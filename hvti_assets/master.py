@@ -20,7 +20,7 @@ from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress, bar
 from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registering.outcome import BuildRecord, Outcome, build_records, raise_if_stopped
-from hvti_assets.registering.reviewing import review_table
+from hvti_assets.registering.pending import review_table
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.table import Selector

@@ -8,8 +8,6 @@ from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Literal
 
-# How a long conversion shows its progress.
-
 Report = Callable[[int], None]
 """Takes how much is done so far."""
 

@@ -28,7 +28,7 @@ from hvti_assets.loading.provenance import Provenance, Upstream, read_record
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import Wanted
 from hvti_assets.masters.snapshots import find_table
-from hvti_assets.mirror.check import verify_mirror, verify_with_mirror
+from hvti_assets.mirror.index import verify_mirror, verify_with_mirror
 from hvti_assets.mirror.push import push
 from hvti_assets.mirror.remote import Mirror, MirrorReader
 from hvti_assets.mirror.restore import remove_set_aside, restore
@@ -45,8 +45,8 @@ from hvti_assets.registering.locking import (
     withdraw,
 )
 from hvti_assets.registering.outcome import InboxFile, Outcome, WriteRecord, reported
+from hvti_assets.registering.pending import diff_versions, review_table
 from hvti_assets.registering.register import register_each, scan, sync
-from hvti_assets.registering.reviewing import diff_versions, review_table
 from hvti_assets.registering.saving import save_frame
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, canonical, read_config

@@ -93,7 +93,7 @@ def run_server(studies: Path, home: Path, port: int) -> int:
     return subprocess.call(command)
 
 
-# The commands that start a study, the examples or the server.
+# The commands
 
 _FOLDER = click.Path(path_type=Path)
 

@@ -107,8 +107,6 @@ def _styles() -> str:
     )
 
 
-# An Excel workbook of one sheet, in which text is never a formula.
-#
 # The sheet's XML is written here, since openpyxl and XlsxWriter round numbers to 16 digits.
 
 _MOST_ROWS, _MOST_COLUMNS, _LONGEST_TEXT = 1_048_575, 16_384, 32_767

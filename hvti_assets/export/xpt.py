@@ -26,7 +26,7 @@ from hvti_assets.export.table import (
 from hvti_assets.sources.formats import open_table
 from hvti_assets.sources.numeric_columns import SAS, Clock, Kind
 from hvti_assets.sources.parquet.reader import read_batches
-from hvti_assets.sources.sas.formats import format_name, kind_of
+from hvti_assets.sources.sas.catalog import format_name, kind_of
 from hvti_assets.sources.table import (
     SPECIAL_SCHEMA,
     Column,
@@ -253,7 +253,7 @@ def _long_descriptions(variables: Sequence[Variable]) -> list[bytes]:
     return [_header_record(kind, f"{len(entries):05}{'':025}"), b"".join(entries)]
 
 
-# A SAS transport file with UTF-8 text: version 5 where all fits in that, else version 8.
+# The file
 
 _BLOCK_BYTES = 16 << 20
 _SAS_CODE = r"^\.[A-Z_]$"

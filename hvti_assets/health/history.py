@@ -10,7 +10,7 @@ from pathlib import Path
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.loading.provenance import SavedRecord, read_record
 from hvti_assets.masters.snapshots import find_table
-from hvti_assets.registering.reviewing import diff
+from hvti_assets.registering.pending import diff
 from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.source import is_file_of
 from hvti_assets.registry.study_folder import StudyFolder

@@ -13,13 +13,13 @@ from hvti_assets.errors import HvtiError, count, listing, nearest, warn
 from hvti_assets.loading.labels import takes_labels
 from hvti_assets.loading.reading import Loaded
 from hvti_assets.names import ColumnNames
-from hvti_assets.registering.reviewing import key_of
+from hvti_assets.registering.pending import key_of
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import look_up
 from hvti_assets.sources.frame import to_pandas
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.sas.formats import format_name, is_user_defined
+from hvti_assets.sources.sas.catalog import format_name, is_user_defined
 from hvti_assets.sources.table import Column, Labeller, number_code, type_name
 
 

@@ -18,8 +18,6 @@ from hvti_assets.results import AlarmName
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.table import ReadOptions, RowLayout
 
-# What `master.yml` declares. Cheap to import: definitions and sensors read it.
-
 PRIMARY = "key"
 
 # R's patterns may use these classes, which Python would read as sets of letters.

@@ -76,7 +76,7 @@ def _disproof(master: MasterConfig, build: Path, log: Log, since: range) -> str 
     return None
 
 
-# Decide, from evidence, which release of its parent master a build was made from.
+# The decision
 
 _STRENGTH = {"declared": 1, "program": 2, "log": 3}
 _MOST_NAMED = 5

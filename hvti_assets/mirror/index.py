@@ -1,4 +1,4 @@
-"""What belongs in a mirror, what its index says that it has, and how the two stand."""
+"""What belongs in a mirror, what its index says that it has, and whether it does."""
 
 import hashlib
 import io
@@ -10,17 +10,28 @@ from typing import Annotated, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
-from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors, listing
+from hvti_assets.errors import (
+    TELL_DATA_MANAGER,
+    HvtiError,
+    IntegrityError,
+    file_errors,
+    is_lack_of_permission,
+    listing,
+)
 from hvti_assets.files.access import Access
 from hvti_assets.files.yaml_io import MAX_BYTES, FileName
 from hvti_assets.health.git_check import lasting_facts
 from hvti_assets.health.history import saved_records
+from hvti_assets.health.permissions import not_permitted
+from hvti_assets.health.verify import tallied, verify_study
 from hvti_assets.mirror.store import BRIEF, Address, Store, mirror_of, open_store
-from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
+from hvti_assets.progress import Progress
+from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, read_config
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, MIRROR_INDEX_NAME, is_dated
 from hvti_assets.registry.manifest import Manifest
-from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.version import Version
+from hvti_assets.results import Finding, Records
 
 # A mirror's index: the study as of its last push. Writing it is that push's commit.
 #
@@ -311,3 +322,63 @@ def ahead_notice(address: Address, event: str) -> str:
 def require_not_ahead(address: Address, index: Index, manifest: Manifest) -> None:
     if event := lacking(index, manifest):
         raise HvtiError(ahead_notice(address, event))
+
+
+# Checking every file of a mirror against its checksum
+
+
+def verify_with_mirror(root: Path, deep: bool, progress: Progress) -> Records[Finding]:
+    address = mirror_of(read_config(root), root, None)
+    own = verify_study(root, deep, progress)
+    try:
+        study = read_study(root)
+    except IntegrityError:  # That is among its own findings, and the copy now matters the more.
+        study = None
+    return tallied([*own, *verify_mirror(address, study, progress)], own.footer[1:])
+
+
+def verify_mirror(address: Address, study: StudyFolder | None, progress: Progress) -> list[Finding]:
+    """Check the copy and, given the study's own folder, whether it is behind that."""
+    label = f"{address} (mirror)"
+    try:
+        store = open_store(address)
+        index = read_index(store)
+        findings = _verify_files(store, index, progress) if index else []
+        while any(f.status == "FAIL" for f in findings) and (now := read_index(store)) != index:
+            index = now  # A push has removed files meanwhile.
+            findings = _verify_files(store, index, progress) if index else []
+    except HvtiError as error:
+        return [Finding(label, "FAIL", str(error))]
+    try:
+        if study and (lag := describe_lag(study, address, index)):
+            has_copy = index is not None and index.holds_a_study
+            findings.append(Finding(label, "PENDING" if has_copy else "FAIL", lag))
+    except HvtiError as error:
+        findings.append(Finding(label, "FAIL", str(error)))
+    return findings
+
+
+def _verify_files(store: Store, index: Index, progress: Progress) -> list[Finding]:
+    findings, whole = [], set()
+    for name, checksum in (*index.documents.items(), *index.files.items()):
+        label = f"{name} (mirror)"
+        try:
+            if checksum not in whole:
+                _read_through(store, index, name, checksum, progress)
+        except IntegrityError as error:
+            findings.append(Finding(label, "FAIL", str(error)))
+        except HvtiError as error:
+            if not is_lack_of_permission(error):
+                raise
+            findings.append(not_permitted(label, name))
+        else:
+            whole.add(checksum)
+            findings.append(Finding(label, "OK", "Matches its checksum.", routine=True))
+    return findings
+
+
+def _read_through(store: Store, index: Index, name: str, checksum: str, progress: Progress) -> None:
+    done = 0
+    with progress(f"Checking {name}", None, "bytes") as report:
+        for block in checked_blocks(store, index, name, checksum):
+            report(done := done + len(block))

@@ -159,7 +159,7 @@ class Pushed:
             disk.rename(copy, path)
 
 
-# Read by name from a study that was opened from its mirror.
+# Reading by name
 
 T = TypeVar("T")
 

@@ -15,7 +15,6 @@ from hvti_assets.errors import HvtiError, IntegrityError, count, file_errors, li
 from hvti_assets.files import disk
 from hvti_assets.files.access import Access, create_private
 from hvti_assets.files.fingerprint import sha256
-from hvti_assets.files.git_command import GitError, repository_of, run_git
 from hvti_assets.files.staging import abandoned, staging_in
 from hvti_assets.files.yaml_io import read_yaml
 from hvti_assets.loading.provenance import read_record
@@ -38,6 +37,7 @@ from hvti_assets.mirror.store import Store, mirror_of, open_store, parse_address
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.init import write_git_files
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, read_config
+from hvti_assets.registry.git import GitError, repository_of, run_git
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, Layout, find_layout, find_root
 from hvti_assets.registry.manifest import Manifest
 from hvti_assets.registry.stored import open_checked, read_sidecar
@@ -46,7 +46,7 @@ from hvti_assets.registry.transaction import transaction
 from hvti_assets.registry.version import Version
 from hvti_assets.results import RestoreRecord
 
-# Keep the damaged files that a restore replaces, until their version is purged.
+# The damaged files that a restore replaces are kept, until their version is purged.
 
 SET_ASIDE_NAME = ".hvti-damaged"
 
@@ -79,7 +79,7 @@ def remove_set_aside(layout: Layout, purged: Sequence[Version]) -> None:
             shutil.rmtree(folder)
 
 
-# Fetch files from a mirror, check them, and put them in their places in a study.
+# Fetching files, checking them, and putting them in their places
 
 _ROUND_SECONDS = 30
 """How long files are fetched before the lock is taken to put them in place."""
@@ -205,7 +205,7 @@ def _is_sound(layout: Layout, file: Registered) -> bool:
     return True
 
 
-# Bring back from the mirror what a study has lost: some files, or all of it.
+# The restore
 
 PathLike = str | os.PathLike[str]
 

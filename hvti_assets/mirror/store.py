@@ -176,7 +176,7 @@ def _azure(address: Address, patience: Patience) -> pafs.FileSystem:
     return pafs.AzureFileSystem(account, account_key=key)
 
 
-# The bytes of a mirror, by key, in a bucket or a folder. Knows nothing of studies.
+# The bytes, by key
 
 _BLOCK = 8 << 20
 _DRAFT = ".hvti-draft-"

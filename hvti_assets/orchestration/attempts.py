@@ -8,8 +8,8 @@ import dagster as dg
 
 from hvti_assets.orchestration.event_log import Records, report_verdicts
 from hvti_assets.orchestration.items import WAITING, Item
+from hvti_assets.orchestration.pages import digest
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
-from hvti_assets.orchestration.wording import digest
 
 MAX_ATTEMPTS = 3
 MOST_UNHURRIED_RUNS = 2
@@ -144,9 +144,6 @@ def _request(
         asset_check_keys=list(dict.fromkeys(checks)),
         tags=tags,
     )
-
-
-# End the runs that a crashed server left behind.
 
 
 def fail_orphaned_runs(home: str) -> None:

@@ -23,9 +23,8 @@ from hvti_assets.orchestration.discovery import Folder, Folders, all_items, disc
 from hvti_assets.orchestration.event_log import Records, check_keys, report_verdicts
 from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
-from hvti_assets.orchestration.pages import Metadata
-from hvti_assets.orchestration.verdicts import Verdict
-from hvti_assets.orchestration.wording import (
+from hvti_assets.orchestration.pages import (
+    Metadata,
     digest,
     group_name,
     identifier,
@@ -33,6 +32,7 @@ from hvti_assets.orchestration.wording import (
     key_parts,
     worded,
 )
+from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.tables import plain
 
 # The list

@@ -16,9 +16,9 @@ from hvti_assets.orchestration.discovery import all_items, discover, signature
 from hvti_assets.orchestration.items import Item, WorkingFile
 from hvti_assets.orchestration.jobs import build_history_job, build_verification
 from hvti_assets.orchestration.master_items import MasterItem
+from hvti_assets.orchestration.pages import group_name, identifier, inert
 from hvti_assets.orchestration.sensor import Watch, build_sensor
 from hvti_assets.orchestration.steps import CONFIG, Step, as_failure
-from hvti_assets.orchestration.wording import group_name, identifier, inert
 from hvti_assets.sources.formats import format_of
 from hvti_assets.tables import plain
 

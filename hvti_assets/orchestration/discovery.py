@@ -18,8 +18,8 @@ from hvti_assets.masters.config import MasterConfig, read_master
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.orchestration.items import FaultItem, Item, MirrorItem
 from hvti_assets.orchestration.master_items import MasterItem, OutsideMasterItem, Parent
+from hvti_assets.orchestration.pages import digest, key_parts
 from hvti_assets.orchestration.study_items import DerivedItem, FileDatasetItem, SetItem, StudyKeys
-from hvti_assets.orchestration.wording import digest, key_parts
 from hvti_assets.registry.layout import Place, places_in
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.sets.declaration import declared_set

@@ -11,9 +11,8 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 
 from hvti_assets.files.fingerprint import stamp
 from hvti_assets.orchestration.items import Facts, Item, WorkingFile
-from hvti_assets.orchestration.pages import Metadata
+from hvti_assets.orchestration.pages import Metadata, digest, identifier
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
-from hvti_assets.orchestration.wording import digest, identifier
 from hvti_assets.tables import plain
 
 # The events that tell Dagster what is on disk, the same from a run as from the sensor

@@ -20,16 +20,13 @@ from hvti_assets.files.fingerprint import Stamp, stamp
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import StudyAssessor, unreadable
 from hvti_assets.mirror.index import mirror_lag, state_digest
-from hvti_assets.orchestration.pages import Metadata
+from hvti_assets.orchestration.pages import Metadata, digest, inert, worded
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, first_sight, review_verdict
-from hvti_assets.orchestration.wording import digest, inert, worded
 from hvti_assets.progress import Progress
 from hvti_assets.registering.arrivals import Request
-from hvti_assets.registering.gate import standing_review
-from hvti_assets.registering.kept import discard, has_kept
+from hvti_assets.registering.gate import discard, has_kept, standing_review
 from hvti_assets.registering.outcome import Outcome
-from hvti_assets.registering.pending import arrival_of, pending
-from hvti_assets.registering.reviewing import review_table
+from hvti_assets.registering.pending import arrival_of, pending, review_table
 from hvti_assets.registry.config import Policy
 from hvti_assets.registry.deliveries import is_present
 from hvti_assets.registry.source import Change, is_file_of

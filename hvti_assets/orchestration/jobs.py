@@ -15,10 +15,10 @@ from hvti_assets.orchestration.discovery import Folder, Folders, all_items, disc
 from hvti_assets.orchestration.event_log import report_verdicts
 from hvti_assets.orchestration.items import INTEGRITY, FaultItem, Item
 from hvti_assets.orchestration.master_items import MasterItem
+from hvti_assets.orchestration.pages import identifier
 from hvti_assets.orchestration.steps import CONFIG, as_failure, logged_progress, run_check
 from hvti_assets.orchestration.study_items import StudyItem
 from hvti_assets.orchestration.verdicts import Verdict
-from hvti_assets.orchestration.wording import identifier
 from hvti_assets.registering.arrivals import Request
 from hvti_assets.registry.audit import Audit
 from hvti_assets.tables import plain

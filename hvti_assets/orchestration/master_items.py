@@ -30,9 +30,8 @@ from hvti_assets.orchestration.items import (
     WorkingFile,
     read_afresh,
 )
-from hvti_assets.orchestration.pages import Metadata, snapshot_metadata
+from hvti_assets.orchestration.pages import Metadata, digest, inert, snapshot_metadata
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
-from hvti_assets.orchestration.wording import digest, inert
 from hvti_assets.registering.arrivals import Request
 from hvti_assets.registry.layout import MASTER_NAME
 from hvti_assets.registry.table import Action

@@ -29,8 +29,8 @@ from hvti_assets.orchestration.items import (
     MirrorItem,
     read_afresh,
 )
+from hvti_assets.orchestration.pages import worded
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
-from hvti_assets.orchestration.wording import worded
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.source import Change
 

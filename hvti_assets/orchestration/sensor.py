@@ -25,8 +25,8 @@ from hvti_assets.orchestration.attention import Line, Notifier, gather, publish
 from hvti_assets.orchestration.discovery import Folders, all_items, discover, signature
 from hvti_assets.orchestration.event_log import Records, check_keys
 from hvti_assets.orchestration.items import Item
+from hvti_assets.orchestration.pages import digest
 from hvti_assets.orchestration.reconcile import reconcile
-from hvti_assets.orchestration.wording import digest
 from hvti_assets.tables import plain
 
 _LONGEST_SECONDS = 40  # Dagster ends a tick at 60.

@@ -40,11 +40,12 @@ from hvti_assets.orchestration.pages import (
     Lineage,
     Metadata,
     attrition_page,
+    digest,
+    inert,
     stored_columns,
     version_metadata,
 )
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, review_verdict
-from hvti_assets.orchestration.wording import digest, inert
 from hvti_assets.registering.arrivals import Request
 from hvti_assets.registering.declared import Judged, gate_judged_key, judge_checks, judge_key
 from hvti_assets.registering.gate import standing_review

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from hvti_assets.errors import count
 from hvti_assets.health.assess import Concern, Trouble, concerns_in
-from hvti_assets.orchestration.wording import identifier, inert, worded
+from hvti_assets.orchestration.pages import identifier, inert, worded
 from hvti_assets.registry.table import Table
 from hvti_assets.results import Finding
 from hvti_assets.review.report import Review

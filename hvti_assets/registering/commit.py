@@ -16,8 +16,7 @@ from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
 from hvti_assets.registering.arrivals import DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
-from hvti_assets.registering.gate import SAME_DATA, Ruling, through_gate, why_stopped
-from hvti_assets.registering.kept import discard
+from hvti_assets.registering.gate import SAME_DATA, Ruling, discard, through_gate, why_stopped
 from hvti_assets.registering.migrate import Rescued, rescue
 from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registering.refusals import remember_refusal

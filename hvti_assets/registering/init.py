@@ -7,9 +7,9 @@ from pathlib import Path
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.files.access import share_record
 from hvti_assets.files.disk import entries
-from hvti_assets.files.git_command import GitError, repository_of, run_git
 from hvti_assets.files.yaml_io import dump_yaml
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, read_config
+from hvti_assets.registry.git import GitError, repository_of, run_git
 from hvti_assets.registry.layout import INBOX_NAME, MANIFEST_NAME, find_layout
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import SCHEMA, SIDECAR
@@ -116,7 +116,7 @@ def _append(path: Path, lines: bytes) -> None:
             share_record(path, path.parent)
 
 
-# Start a study in a folder of SAS files.
+# A new study
 
 _HINTS = """
 # Every .sas7bdat and .xpt file in the datasets folder is a dataset. To go further:

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from hvti_assets.errors import HvtiError, file_errors, listing
 from hvti_assets.registering.cutting import keep_current_cut
 from hvti_assets.registering.declared import failed_declarations
-from hvti_assets.registering.kept import kept_files
+from hvti_assets.registering.gate import kept_files
 from hvti_assets.registering.register import tidied
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.audit import Audit, account, now

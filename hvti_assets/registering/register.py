@@ -14,7 +14,7 @@ from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.arrivals import DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.commit import Batch
 from hvti_assets.registering.file_arrivals import FileArrival
-from hvti_assets.registering.kept import discard, discard_all_but, slot_name
+from hvti_assets.registering.gate import discard, discard_all_but, slot_name
 from hvti_assets.registering.migrate import name_promoted, needs_only_a_name
 from hvti_assets.registering.outcome import InboxFile, Outcome
 from hvti_assets.registering.pending import pending

@@ -27,8 +27,13 @@ from hvti_assets.masters.snapshots import (
 from hvti_assets.names import ColumnNames
 from hvti_assets.registering.arrivals import Request
 from hvti_assets.registering.file_arrivals import MasterArrival, require_stamp
-from hvti_assets.registering.gate import SAME_DATA, through_gate, why_stopped
-from hvti_assets.registering.kept import discard, discard_all_but
+from hvti_assets.registering.gate import (
+    SAME_DATA,
+    discard,
+    discard_all_but,
+    through_gate,
+    why_stopped,
+)
 from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.layout import ARCHIVE_NAME

@@ -119,7 +119,7 @@ def _require(sound: object, problem: str) -> None:
         raise ValueError(problem)
 
 
-# `manifest.yaml`: the record of every version. Every edit of it is a method of `Manifest`.
+# The manifest
 
 FORMAT = 2
 """The latest version of what we keep under the `pipeline` key.

@@ -9,8 +9,6 @@ from typing import Any, Literal, NamedTuple
 from hvti_assets.files.yaml_io import without_nulls
 from hvti_assets.results import TagRecord, VersionRecord, drop_nulls
 
-# A registered parquet file, and the files that go with it.
-
 # The suffixes of a parquet file's companions. A query or a declaration may name a patient, so
 # those two are kept as data: as text, under a suffix that every study's .gitignore has.
 SCHEMA, SPECIAL, BUILD, SIDECAR = ".schema.csv", ".missing.arrow", ".build.yml", ".set.yml"

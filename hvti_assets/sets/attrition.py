@@ -138,7 +138,7 @@ def _ems(char: str) -> float:
     return 0.78 if char.isupper() or char in "w&" or char > "\xff" else 0.59
 
 
-# How many rows each rule of an analysis set excluded.
+# The table
 
 _HEADINGS = {
     "rule": "Rule",

@@ -160,7 +160,7 @@ def _fold(text: str, quote: str, margin: str, column: int) -> str:
     return "".join(out) + quote + "\n"
 
 
-# An analysis set as `_study.yml` declares it.
+# The declaration
 
 
 def _rule_text(value: Any) -> Any:

@@ -14,8 +14,8 @@ import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
 from hvti_assets.orchestration import reconcile, sensor
 from hvti_assets.orchestration.attempts import MOST_UNHURRIED_RUNS, STUDY_TAG
+from hvti_assets.orchestration.pages import inert
 from hvti_assets.orchestration.verdicts import Verdict
-from hvti_assets.orchestration.wording import inert
 from tests.health.test_one_answer import MISFITS
 from tests.support.studies import (
     break_tag,

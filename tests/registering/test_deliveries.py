@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import hvti_assets as hvti
-from hvti_assets.sources import packed
+from hvti_assets.registry import deliveries
 from tests.support.deliveries import deliver, dm, results, synced
 from tests.support.needs import CORPUS, needs_corpus
 from tests.support.studies import configure, contents, failures, patients, states, write_sas
@@ -135,7 +135,7 @@ def test_a_packed_file_that_is_cut_short_or_too_large_is_refused(inbox, name, mo
     text = dm(3000)
     path = deliver(inbox / name, gzip.compress(text.encode()) if "gz" in name else {"dm.csv": text})
     with monkeypatch.context() as patched:
-        patched.setattr(packed, "MAX_BYTES", 1000)
+        patched.setattr(deliveries, "MAX_BYTES", 1000)
         assert "which is the limit" in synced(inbox, status=1)[name]["error"]
     deliver(path, path.read_bytes()[:-100])
     assert "cut short" in synced(inbox, status=1)[name]["error"]

@@ -12,7 +12,7 @@ import pyarrow as pa
 from hvti_assets.errors import HvtiError
 from hvti_assets.sources.numeric_columns import SAS, Kind, numeric_columns, rounding_notes
 from hvti_assets.sources.sas import readstat
-from hvti_assets.sources.sas.catalog import with_catalog_labels
+from hvti_assets.sources.sas.catalog import kind_of, with_catalog_labels
 from hvti_assets.sources.sas.cells import (
     FastPathError,
     Numbers,
@@ -23,7 +23,6 @@ from hvti_assets.sources.sas.cells import (
     special_letters,
 )
 from hvti_assets.sources.sas.data_set import DataSetFile
-from hvti_assets.sources.sas.formats import kind_of
 from hvti_assets.sources.sas.header import damaged, require_kind
 from hvti_assets.sources.sas.text import Decoder
 from hvti_assets.sources.sas.transport import TransportFile

@@ -6,7 +6,6 @@ import pytest
 import yaml
 
 import hvti_assets as hvti
-from hvti_assets.files import git_command
 from hvti_assets.health import git_check
 from hvti_assets.sources.formats import FORMATS
 from tests.support.accounts import BOB, give_to_team, in_child, needs_accounts
@@ -228,7 +227,7 @@ def test_a_hook_runs_while_the_manifest_is_free(study):
 def test_a_time_out_leaves_no_lock_and_the_next_commit_takes_the_version_along(study, git):
     path = hook(study, "#!/bin/sh\nsleep 60\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(git_command, "WAIT_SECONDS", 2)
+        patch.setattr(git, "WAIT_SECONDS", 2)
         assert "git commit was stopped" in study.register("built").notes[0]
     assert [lock.name for lock in (study.root / ".git").glob("*.lock")] == ["hvti.lock"]
     path.unlink()

@@ -14,10 +14,10 @@ from hvti_assets.loading.reading import Loaded
 from hvti_assets.sources.sas.catalog import (
     CatalogFile,
     catalog_paths,
+    is_user_defined,
     labels_outdated,
     with_catalog_labels,
 )
-from hvti_assets.sources.sas.formats import is_user_defined
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, ReadOptions
 from tests.sources.sas.catalogs import (
     END_EXCLUDED,

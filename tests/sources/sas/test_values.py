@@ -8,7 +8,7 @@ import pytest
 
 from hvti_assets import HvtiError
 from hvti_assets.sources.sas import data_set
-from hvti_assets.sources.sas.formats import kind_of
+from hvti_assets.sources.sas.catalog import kind_of
 from tests.support.converting import converted, edit
 from tests.support.studies import patients, write_sas
 

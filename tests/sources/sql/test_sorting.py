@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from hvti_assets.sources.sql import sorting
+from hvti_assets.sources.sql import table as sorting
 
 
 @pytest.mark.parametrize("run_bytes", [600, 4000, 1 << 20])
