@@ -611,7 +611,11 @@ class Study:
         """
         study, left_out = self._own_folder(), _as_list(without) or []
         datasets = [one for one in assess_study(study, bar) if one.table.dataset]
-        waiting = [one.table.name for one in datasets if state_of(one) in ("waiting", "new")]
+        waiting = [
+            one.table.name
+            for one in datasets
+            if state_of(one) in ("waiting", "new") or (one.refused and not one.table.current)
+        ]
         held = [one.table.name for one in datasets if state_of(one) == "held"]
         tag, notes = make_tag(study, name, left_out, waiting, held, Audit(message))
         for note in notes:

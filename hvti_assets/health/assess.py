@@ -20,6 +20,7 @@ from hvti_assets.registering.refusals import refusal
 from hvti_assets.registering.staleness import Staleness, remedy
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.layout import MASTER_NAME
+from hvti_assets.registry.source import rereading_cause
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Action, Step, StudyTable, Table, look_up
 from hvti_assets.results import Finding
@@ -96,8 +97,9 @@ class StudyAssessor:
             return Concern("stale", file, cause, remedy(table), brief)
         if stale.is_in_doubt:
             # A damaged sidecar is for `verify` to report, and cutting the set again mends it.
-            trouble: Trouble = "stale" if isinstance(stale.error, IntegrityError) else "unreadable"
-            return Concern(trouble, file, stale.cause, brief=stale.cause)
+            if isinstance(stale.error, IntegrityError):
+                return Concern("stale", file, stale.cause, Action.MAKE, stale.cause)
+            return Concern("unreadable", file, stale.cause, brief=stale.cause)
         return Concern("stale", file, stale.cause, stale.step, stale.brief)
 
     def unsupported_files(self) -> list[Concern]:
@@ -114,12 +116,22 @@ class StudyAssessor:
 
 
 def assess_master(master: MasterTable, progress: Progress) -> Assessment:
-    failing = list(filter(None, [failing_keys(master)]))
-    return Assessment(master, lost_files(master), failing, None, _pending(master, progress), None)
+    stale = edited_keys(master)
+    failing = [] if stale else list(filter(None, [failing_keys(master)]))
+    return Assessment(master, lost_files(master), failing, None, _pending(master, progress), stale)
 
 
 def lost_files(table: Table) -> list[Concern]:
     return [Concern("damaged", name, notice) for name, notice in table.lost_files().items()]
+
+
+def edited_keys(master: MasterTable) -> Concern | None:
+    """Say that the keys in master.yml are not those that the current snapshot has verdicts on."""
+    judged = master.snapshot.sidecar.pipeline.key_columns if master.snapshot else None
+    if judged in (None, master.config.keys):
+        return None
+    cause = "The keys have changed since they were judged."
+    return Concern("stale", MASTER_NAME, cause, Action.MAKE, cause)
 
 
 def failing_keys(master: MasterTable) -> Concern | None:
@@ -184,5 +196,7 @@ def _pending(table: Table, progress: Progress) -> Concern | None:
     if held:
         return Concern("held", file, held, Action.ACCEPT)
     if files:
-        return Concern("waiting", file, f"{file} is not yet registered.", Action.MAKE)
+        reread = rereading_cause(table) if table.current else None
+        cause = f"{reread}." if reread else f"{file} is not yet registered."
+        return Concern("waiting", file, cause, Action.MAKE, cause if reread else None)
     return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hvti_assets.errors import HvtiError, count, file_errors
+from hvti_assets.errors import HvtiError, count
 from hvti_assets.health.assess import (
     TROUBLES,
     Assessment,
@@ -15,10 +15,10 @@ from hvti_assets.masters.config import read_master
 from hvti_assets.masters.snapshots import MasterTable, declared_master
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.init import git_files_notice
+from hvti_assets.registering.pending import notice_for_a_reader
 from hvti_assets.registry.deliveries import is_present
 from hvti_assets.registry.git import git_summary
 from hvti_assets.registry.layout import Place
-from hvti_assets.registry.source import changed_files
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.table import Table
 from hvti_assets.results import Records, State, StatusRecord, drop_nulls
@@ -39,6 +39,7 @@ _NEXT_STEPS_OF_A_MASTER = {
     "new": "No snapshot yet",
     "waiting": "A newer build is waiting",
     "held": "Held",
+    "stale": "Stale",
 }
 
 
@@ -171,7 +172,7 @@ def _note(assessment: Assessment) -> str | None:
         return assessment.refused.cause
     if assessment.failing:
         return " ".join(_worded(concern) for concern in assessment.failing)
-    if pending and pending.trouble == "held":
+    if pending and (pending.trouble == "held" or pending.brief):
         return pending.cause
     if dataset and dataset.skipped:
         return f"Never registered here: {dataset.skipped}."
@@ -195,8 +196,7 @@ def _master_notices(study: StudyFolder) -> Iterator[str]:
     for name, place in study.config.pipeline.masters.items():
         try:
             master = declared_master(study, name)
-            with file_errors(f"check the master {name} for a newer build"):
-                if master and master.current and changed_files(master, "remembered"):
-                    yield f"The master {name} has a newer build waiting: `hvti snapshot {place}`."
+            if master and notice_for_a_reader(master):
+                yield f"The master {name} has a newer build waiting: `hvti snapshot {place}`."
         except HvtiError as error:
             yield str(error)

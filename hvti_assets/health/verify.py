@@ -291,6 +291,8 @@ def _verify_slot(master: MasterTable, slot: Slot) -> list[Finding]:
             return [finding for finding in findings if finding.status == "PENDING"][:1] or findings
         if slot.finished() == sidecar:
             return findings
+    if fault := slot.sidecar_fault():
+        return [Finding(slot.meta.name, "FAIL", fault)]
     is_being_written, sidecar = master.is_being_written, slot.sidecar()
     if sidecar is None or sidecar.pipeline.no_parquet or slot.parquet.is_file():
         return []

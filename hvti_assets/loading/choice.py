@@ -4,10 +4,10 @@ import os
 import sys
 from dataclasses import dataclass, field, replace
 
-from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, file_errors
+from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError
 from hvti_assets.masters.snapshots import find_table
 from hvti_assets.progress import in_kernel
-from hvti_assets.registering.pending import waiting_notice
+from hvti_assets.registering.pending import notice_for_a_reader
 from hvti_assets.registering.staleness import Lineage, Staleness
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
@@ -117,11 +117,7 @@ def choose_snapshot(master: Table, selector: Selector) -> Choice:
 
 
 def _current(table: Table, version: Version, stale: str | None) -> Choice:
-    try:
-        with file_errors("read it"):
-            waiting = waiting_notice(table, "remembered")
-    except HvtiError as error:
-        waiting = f"{table.deliveries[-1].label} could not be checked for a rebuild. {error}"
+    waiting = notice_for_a_reader(table)
     state: LoadState = "stale" if stale else "waiting" if waiting else "current"
     return Choice(table, version, state, [notice for notice in (waiting, stale) if notice])
 

@@ -10,12 +10,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, file_errors
 from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries
 from hvti_assets.files.staging import stagings
+from hvti_assets.files.yaml_io import as_list
 from hvti_assets.masters.config import MasterConfig, read_master
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.deliveries import Delivery
@@ -42,17 +43,21 @@ def _iso_time(text: str) -> str:
     return text
 
 
+_Text = Annotated[str | None, BeforeValidator(lambda value: None if value in ({}, []) else value)]
+"""R's JSON writer may spell NULL as an empty object."""
+
+
 class _Part(BaseModel):
     """Keys that we do not know are kept, and those that were never set are not written."""
 
-    model_config = ConfigDict(extra="allow", frozen=True)
+    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
 
     def updated(self, **keys: object) -> Self:
         return self.model_validate(self.model_dump(exclude_unset=True) | keys)
 
 
 class Described(_Part):
-    variable: str
+    variable: JsonValue = None
     label: JsonValue = None
     sas_format: JsonValue = None
     sas_type: JsonValue = None
@@ -62,9 +67,9 @@ class Described(_Part):
 class Lineage(_Part):
     """The release of its parent master that a build was made from, and the evidence for it."""
 
-    parent_master: str | None = None
-    parent_release: str | None = None
-    parent_source: str | None = None
+    parent_master: _Text = None
+    parent_release: _Text = None
+    parent_source: _Text = None
 
     def __str__(self) -> str:
         return f"{self.parent_release or 'no release'} ({self.parent_source})"
@@ -85,7 +90,7 @@ class Pipeline(_Part):
     encoding: str | None = None
     row_layout: str | None = None
     reader: str | None = None
-    notes: list[str] = Field(default_factory=list)
+    notes: Annotated[list[str], BeforeValidator(as_list)] = Field(default_factory=list)
     no_parquet: bool = False
     """Whether it was archived after its parquet had gone."""
 
@@ -93,9 +98,9 @@ class Pipeline(_Part):
 class Sidecar(_Part):
     """The `.meta.json` beside a snapshot."""
 
-    source: str | None = None
+    source: _Text = None
     source_sha256: str
-    parquet: str | None = None
+    parquet: _Text = None
     parquet_sha256: str
     n_rows: int
     n_cols: int
@@ -124,8 +129,7 @@ class Sidecar(_Part):
             mtime=ours.source_mtime_ns / 1e9 if ours.source_mtime_ns else None,
             sample_sha256=ours.sample_sha256,
             settings=settings if "encoding" in ours.model_fields_set else None,
-            # Only a large build is sampled, and it is too large to hash for each new reader.
-            trusts_stamp=ours.sample_sha256 is not None,
+            converted_at=datetime.fromisoformat(ours.written).timestamp(),
         )
 
 
@@ -161,6 +165,15 @@ class Slot:
     def absence_notice(self) -> str:
         advice = f"Restore it from a backup, {TELL_DATA_MANAGER}."
         return f"{self.parquet.name} is missing from {self.folder}. {advice}"
+
+    def sidecar_fault(self) -> str | None:
+        """Say that a parquet lies beside a sidecar which cannot vouch for it."""
+        if not (self.parquet.is_file() and self.meta.is_file()) or self.sidecar():
+            return None
+        return (
+            f"{self.meta.name} in {self.folder} is damaged, so nothing shows that "
+            f"{self.parquet.name} is unaltered. Restore it from a backup, {TELL_DATA_MANAGER}."
+        )
 
     def sidecar(self) -> Sidecar | None:
         """Return the sidecar if it is whole. One of R's is dated by its file."""
@@ -210,7 +223,7 @@ class Snapshot(NamedTuple):
         described = {}
         for column in self.sidecar.columns:
             facts = {"label": column.label, "format": column.sas_format}
-            described[column.variable.lower()] = {
+            described[str(column.variable).lower()] = {
                 key: text for key, text in facts.items() if isinstance(text, str)
             }
         return described
@@ -289,6 +302,10 @@ class MasterTable(Table):
     @property
     def command(self) -> str:
         return f"hvti snapshot {self.config.path}"
+
+    @property
+    def review_command(self) -> str:
+        return f"hvti review --study {self.config.path}"
 
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = True

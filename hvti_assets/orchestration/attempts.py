@@ -8,7 +8,7 @@ import dagster as dg
 
 from hvti_assets.orchestration.event_log import Records, report_verdicts
 from hvti_assets.orchestration.items import WAITING, Item
-from hvti_assets.orchestration.pages import digest
+from hvti_assets.orchestration.pages import fingerprint_of
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
 
 MAX_ATTEMPTS = 3
@@ -46,7 +46,7 @@ class Work:
     def token(self) -> str:
         return (
             self.inputs.subject[:_SUBJECT_LENGTH]
-            + digest(self.item.key.path, self.check, self.inputs, self.make)[:6]
+            + fingerprint_of(self.item.key.path, self.check, self.inputs, self.make)[:6]
         )
 
 
@@ -139,7 +139,7 @@ def _request(
     )
     return dg.RunRequest(
         # The latest run is part of the key, since a key launches only once, for ever.
-        run_key=digest(tags, runs[0].dagster_run.run_id if runs else None),
+        run_key=fingerprint_of(tags, runs[0].dagster_run.run_id if runs else None),
         asset_selection=[piece.item.key for piece in pieces if piece.make],
         asset_check_keys=list(dict.fromkeys(checks)),
         tags=tags,

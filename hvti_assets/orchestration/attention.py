@@ -25,7 +25,7 @@ from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
 from hvti_assets.orchestration.pages import (
     Metadata,
-    digest,
+    fingerprint_of,
     group_name,
     identifier,
     inert,
@@ -100,10 +100,10 @@ def publish(instance: dg.DagsterInstance, key: dg.AssetKey, lines: Sequence[Line
     """Record the list, unless Dagster has it already."""
     page, verdict = _page(lines) or _tally(lines), _verdict(lines)
     records = Records(instance, [key], [dg.AssetCheckKey(key, CHECK)])
-    is_new = records.data_version(key) != digest(page)
+    is_new = records.data_version(key) != fingerprint_of(page)
     if is_new:
         metadata: Metadata = {PAGE: dg.MetadataValue.md(page), "Count": len(lines)}
-        tags = {event_log.DATA_VERSION: digest(page), event_log.USER_PROVIDED: "true"}
+        tags = {event_log.DATA_VERSION: fingerprint_of(page), event_log.USER_PROVIDED: "true"}
         event = dg.AssetMaterialization(key, _tally(lines), metadata, tags=tags)
         instance.report_runless_asset_event(event)
     is_on_show = records.is_on_show(key, CHECK) and not is_new
@@ -211,10 +211,12 @@ class Notifier:
         before = storage.get_cursor_values({self._store}).get(self._store, "{}")
         sent, notices = {}, []
         for number, url in enumerate(urls, 1):
-            known = set(json.loads(before).get(digest(url), []))
+            known = set(json.loads(before).get(fingerprint_of(url), []))
             # What was wrong in a folder that cannot now be read has not been mended.
             unseen = {alert for alert in known if alert.partition("/")[0] in unread}
-            sent[digest(url)] = sorted(unseen | self._send_new(url, alerts, known & alerts.keys()))
+            sent[fingerprint_of(url)] = sorted(
+                unseen | self._send_new(url, alerts, known & alerts.keys())
+            )
             if url in self._sending and self._sending[url].failed_at:
                 # The URL itself may hold a password.
                 notices.append(f"Address {number} of HVTI_NOTIFY failed, and is tried again")
@@ -259,7 +261,7 @@ def _of_lines(lines: Sequence[Line]) -> dict[str, str | None]:
         trouble, file = concern.trouble, concern.file
         if trouble in _SENT:
             name = key.to_user_string() if key else folder
-            alerts[f"{folder}/{digest(name, check, trouble, reviews)}"] = plain(
+            alerts[f"{folder}/{fingerprint_of(name, check, trouble, reviews)}"] = plain(
                 f"{name}: {file} {_SENT[trouble]}."
             )
     return alerts
@@ -284,5 +286,5 @@ def _of_failed_runs(
             )
             what = "A run of the sensor" if WORK_TAG in run.tags else "The nightly verification"
             text = None if is_explained else f"{folder}: {what} failed (run {run.run_id[:8]})."
-            alerts[f"{folder}/{digest(subjects(run))}"] = text
+            alerts[f"{folder}/{fingerprint_of(subjects(run))}"] = text
     return alerts

@@ -18,7 +18,7 @@ from hvti_assets.masters.config import MasterConfig, read_master
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.orchestration.items import FaultItem, Item, MirrorItem
 from hvti_assets.orchestration.master_items import MasterItem, OutsideMasterItem, Parent
-from hvti_assets.orchestration.pages import digest, key_parts
+from hvti_assets.orchestration.pages import fingerprint_of, key_parts
 from hvti_assets.orchestration.study_items import DerivedItem, FileDatasetItem, SetItem, StudyKeys
 from hvti_assets.registry.layout import Place, places_in
 from hvti_assets.registry.study_folder import StudyFolder, read_study
@@ -76,14 +76,14 @@ def all_items(folders: Folders) -> list[Item]:
 
 
 def signature(folders: Folders) -> str:
-    return digest([item.definition() for item in all_items(folders)])
+    return fingerprint_of([item.definition() for item in all_items(folders)])
 
 
 def _prefixes(places: list[Place]) -> dict[str, Place]:
     named: dict[str, Place] = {}
     for place in dict.fromkeys(places):
         name = place.root.name or "studies"
-        named[f"{name}_{digest(str(place.root))[:6]}" if name in named else name] = place
+        named[f"{name}_{fingerprint_of(str(place.root))[:6]}" if name in named else name] = place
     return {part: named[name] for name, part in key_parts(named).items()}
 
 
@@ -129,7 +129,7 @@ def _source_keys(prefix: str, study: StudyFolder) -> dict[str, dg.AssetKey]:
     parts, used, keys = key_parts(files.values()), set(), {}
     for name, file in files.items():
         is_also_in_inbox = parts[file] in used
-        part = f"{parts[file]}_{digest(name)[:6]}" if is_also_in_inbox else parts[file]
+        part = f"{parts[file]}_{fingerprint_of(name)[:6]}" if is_also_in_inbox else parts[file]
         used.add(part)
         keys[name] = dg.AssetKey([prefix, "sources", part])
     return keys
@@ -168,7 +168,7 @@ def _add_outside(master: MasterConfig, found: Folders) -> dg.AssetKey:
     root = master.path.parent
     prefix = _part(root.name)
     if prefix in found and found[prefix].root != root:
-        prefix = f"{prefix}_{digest(str(root))[:6]}"
+        prefix = f"{prefix}_{fingerprint_of(str(root))[:6]}"
     key = _master_key(prefix, master)
     found.setdefault(prefix, Folder(prefix, root, items=[OutsideMasterItem(master, key)]))
     return key

@@ -11,7 +11,7 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 
 from hvti_assets.files.fingerprint import stamp
 from hvti_assets.orchestration.items import Facts, Item, WorkingFile
-from hvti_assets.orchestration.pages import Metadata, digest, identifier
+from hvti_assets.orchestration.pages import Metadata, fingerprint_of, identifier
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
 from hvti_assets.tables import plain
 
@@ -38,7 +38,7 @@ def version_tags(facts: Facts) -> dict[str, str]:
     for key, version in facts.inputs.items():
         tags[f"{INPUT_VERSION}/{key.to_user_string()}"] = version
         tags[f"{INPUT_POINTER}/{key.to_user_string()}"] = "NULL"
-    return tags | {FACTS: digest(facts.shown, sorted(tags.items()))}
+    return tags | {FACTS: fingerprint_of(facts.shown, sorted(tags.items()))}
 
 
 def materialisation(item: Item, facts: Facts) -> dg.AssetMaterialization:

@@ -20,7 +20,7 @@ from hvti_assets.files.fingerprint import Stamp, stamp
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import StudyAssessor, unreadable
 from hvti_assets.mirror.index import mirror_lag, state_digest
-from hvti_assets.orchestration.pages import Metadata, digest, inert, worded
+from hvti_assets.orchestration.pages import Metadata, fingerprint_of, inert, worded
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, first_sight, review_verdict
 from hvti_assets.progress import Progress
 from hvti_assets.registering.arrivals import Request
@@ -205,7 +205,9 @@ class FileItem(Item):
 
     def gate_inputs(self, stamps: Mapping[Path, Stamp]) -> CheckInputs:
         state = self.code_version, self.source.policy, self.gate_state(), self._is_held_again()
-        return CheckInputs(digest(state), digest(self.key.path, list(stamps.values())))
+        return CheckInputs(
+            fingerprint_of(state), fingerprint_of(self.key.path, list(stamps.values()))
+        )
 
     def _is_held_again(self) -> bool:
         """Say whether the registered file was converted afresh, and the result was held."""

@@ -11,7 +11,7 @@ import dagster as dg
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.disk import entries
 from hvti_assets.files.fingerprint import Stamp
-from hvti_assets.health.assess import Concern, failing_keys, lost_files
+from hvti_assets.health.assess import edited_keys, failing_keys, lost_files
 from hvti_assets.health.verify import verify_files
 from hvti_assets.master import Master
 from hvti_assets.masters.config import MasterConfig, read_master
@@ -30,11 +30,9 @@ from hvti_assets.orchestration.items import (
     WorkingFile,
     read_afresh,
 )
-from hvti_assets.orchestration.pages import Metadata, digest, inert, snapshot_metadata
+from hvti_assets.orchestration.pages import Metadata, fingerprint_of, inert, snapshot_metadata
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
 from hvti_assets.registering.arrivals import Request
-from hvti_assets.registry.layout import MASTER_NAME
-from hvti_assets.registry.table import Action
 from hvti_assets.results import LoadRecord
 from hvti_assets.tables import Grid, as_markdown
 
@@ -55,7 +53,7 @@ class MasterItem(FileItem):
         self.master, self.root, self.key, self._parent = master, master.path.parent, key, parent
         self.table = MasterTable(master)
         self.parents, self.owners = [parent.key] if parent else [], master.owners
-        self.code_version = digest(master.keys, master.encoding, master.row_layout)
+        self.code_version = fingerprint_of(master.keys, master.encoding, master.row_layout)
         keys_check = {KEYS_UNIQUE: "The primary and alternate keys are unique in the snapshot."}
         self.checks = INTEGRITY_CHECK | keys_check | WAITING_CHECK
         origin = f" It is built from {master.parent_master}." if master.parent_master else ""
@@ -98,9 +96,9 @@ class MasterItem(FileItem):
         settings = sidecar.source_record.settings
         settings = self.table.settings if settings is None else settings
         keys = sidecar.pipeline.key_columns or self.master.keys
-        made_with = digest(keys, settings.get("encoding"), settings.get("row_layout"))
+        made_with = fingerprint_of(keys, settings.get("encoding"), settings.get("row_layout"))
         snapshots = [Path(path).name for path in self._stored]
-        shown = digest(sidecar.keys, sidecar.lineage.model_dump(), snapshots)
+        shown = fingerprint_of(sidecar.keys, sidecar.lineage.model_dump(), snapshots)
         return Facts(shown, sidecar.parquet_sha256, made_with, inputs)
 
     def metadata(self) -> Metadata:
@@ -128,9 +126,8 @@ class MasterItem(FileItem):
         if check != KEYS_UNIQUE or self.table.snapshot is None:
             return None
         sidecar = self.table.snapshot.sidecar
-        if sidecar.pipeline.key_columns not in (None, self.master.keys):
-            cause = "The keys have changed since they were judged."
-            return Verdict.of([Concern("stale", MASTER_NAME, cause, Action.MAKE)])
+        if edited := edited_keys(self.table):
+            return Verdict.of([edited])
         fault = failing_keys(self.table)
         if fault is None:
             return Verdict(True, "Every key is unique.")
@@ -140,7 +137,9 @@ class MasterItem(FileItem):
     def check_inputs(self, check: str) -> CheckInputs | None:
         if check != INTEGRITY:
             return None
-        return CheckInputs(digest(list(self._stored), self.source.registered), digest(self._stored))
+        return CheckInputs(
+            fingerprint_of(list(self._stored), self.source.registered), fingerprint_of(self._stored)
+        )
 
     def needs_a_run(self, check: str) -> bool:
         """A snapshot's data is written before its sidecar, so only a later write casts doubt."""

@@ -29,7 +29,7 @@ from hvti_assets.tables import Grid, as_markdown, markdown, plain
 _LONGEST = 100
 
 
-def digest(*parts: object) -> str:
+def fingerprint_of(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
@@ -38,7 +38,7 @@ def key_parts(names: Iterable[str]) -> dict[str, str]:
     plain = {name: re.sub(r"[^A-Za-z0-9_.-]", "_", name) for name in names}
     uses = Counter(plain.values())
     return {
-        name: part if part == name or uses[part] == 1 else f"{part}_{digest(name)[:6]}"
+        name: part if part == name or uses[part] == 1 else f"{part}_{fingerprint_of(name)[:6]}"
         for name, part in plain.items()
     }
 
@@ -50,7 +50,7 @@ def identifier(*parts: str) -> str:
         re.fullmatch(r"[A-Za-z0-9]+(_[A-Za-z0-9]+)*", p) for p in parts
     ):
         return joined
-    return f"{re.sub(r'[^A-Za-z0-9]', '_', joined)[:_LONGEST]}___{digest(*parts)[:8]}"
+    return f"{re.sub(r'[^A-Za-z0-9]', '_', joined)[:_LONGEST]}___{fingerprint_of(*parts)[:8]}"
 
 
 def group_name(folder: str) -> str:
@@ -160,7 +160,7 @@ def version_metadata(table: Table, tags: Mapping[str, list[str]], lineage: Linea
 def snapshot_metadata(master: MasterTable) -> Metadata:
     assert master.snapshot is not None
     current, sidecar = master.snapshot.version, master.snapshot.sidecar
-    columns = [(c.variable, str(c.sas_type), plain(c.label)) for c in sidecar.columns]
+    columns = [(str(c.variable), str(c.sas_type), plain(c.label)) for c in sidecar.columns]
     earlier = [snapshot.version for snapshot in master.earlier]
     historical = [snapshot.version for snapshot in master.historical]
     metadata = _table_metadata(master.layout.folder, current, columns)

@@ -25,7 +25,7 @@ from hvti_assets.orchestration.attention import Line, Notifier, gather, publish
 from hvti_assets.orchestration.discovery import Folders, all_items, discover, signature
 from hvti_assets.orchestration.event_log import Records, check_keys
 from hvti_assets.orchestration.items import Item
-from hvti_assets.orchestration.pages import digest
+from hvti_assets.orchestration.pages import fingerprint_of
 from hvti_assets.orchestration.reconcile import reconcile
 from hvti_assets.tables import plain
 
@@ -167,7 +167,7 @@ class _Tick:
 
         def quiet_for(path: Path, found: Stamp) -> float:
             # A file server's clock may be off, so its time counts only within what we saw.
-            seen = digest(str(path), found)
+            seen = fingerprint_of(str(path), found)
             floor = self.cursor.at if was_settled or earlier else 0
             claimed = max(found.ctime_ns, found.mtime_ns if os.name == "nt" else 0) / 1e9
             times[seen] = earlier.get(seen, min(max(claimed, floor), self.started))
@@ -205,4 +205,4 @@ def _digest(items: Sequence[Item], stored: set[dg.AssetKey], records: Records) -
         except Exception:  # The visit reports it, and other studies must go on.
             return None
 
-    return digest([state(item) for item in items])
+    return fingerprint_of([state(item) for item in items])

@@ -40,7 +40,7 @@ from hvti_assets.orchestration.pages import (
     Lineage,
     Metadata,
     attrition_page,
-    digest,
+    fingerprint_of,
     inert,
     stored_columns,
     version_metadata,
@@ -146,7 +146,7 @@ class StudyItem(Item):
         if self.source:
             versions[self.source.key] = str(self.source.registered)
         history = [(v.parquet, v.is_withdrawn, v.is_purged) for v in self.table.all_versions]
-        shown = digest(history, current.record.registered_at, self._tags)
+        shown = fingerprint_of(history, current.record.registered_at, self._tags)
         return Facts(shown, current.sha256, code_version, versions)
 
     def _data_version_of(self, parent: str) -> str:
@@ -193,7 +193,7 @@ class StudyItem(Item):
         if entry and not entry.versions:  # Its working file is all that is registered.
             stamps.append(stamp(layout.folder / entry.file))
         elsewhere = stamp(layout.manifest), stamp(layout.archive)
-        return CheckInputs(digest(files), digest(stamps), digest(elsewhere))
+        return CheckInputs(fingerprint_of(files), fingerprint_of(stamps), fingerprint_of(elsewhere))
 
     def _stamp_of(self, name: str) -> Stamp | None:
         layout = self.study.layout
@@ -246,13 +246,13 @@ class DatasetItem(StudyItem):
         if check != KEY_UNIQUE and check not in self._declared:
             return super().check_inputs(check)
         dataset, current = self.dataset, self.dataset.current
-        version = digest(current and (current.parquet, current.sha256))
+        version = fingerprint_of(current and (current.parquet, current.sha256))
         if check == KEY_UNIQUE:
-            return CheckInputs(version, digest(dataset.key))
+            return CheckInputs(version, fingerprint_of(dataset.key))
         others = (self.study.datasets.get(canonical(n)) for n in dataset.rules.references.values())
         referred = [other and other.current and other.current.sha256 for other in others]
         rules = dataset.rules.model_dump(include={"checks", "forbid", "references", "allow"})
-        return CheckInputs(version, digest(rules, referred))
+        return CheckInputs(version, fingerprint_of(rules, referred))
 
     def needs_a_run(self, check: str) -> bool:
         return (
@@ -289,7 +289,7 @@ def _declared_checks(dataset: Dataset) -> dict[str, str]:
     for title, description in titles:
         name = re.sub(r"[^A-Za-z0-9]+", "_", title).strip("_")
         if not name or name in _OUR_CHECKS or name in descriptions:
-            name = f"{name or 'check'}_{digest(title, len(descriptions))[:6]}"
+            name = f"{name or 'check'}_{fingerprint_of(title, len(descriptions))[:6]}"
         descriptions[name] = inert(description)
     return descriptions
 
@@ -350,7 +350,9 @@ class FileDatasetItem(DatasetItem, FileItem):
 
 def _settings_version(settings: Mapping[str, object]) -> str:
     """Make the reading settings a code version, so that editing them marks the dataset."""
-    return digest(json.dumps(settings, sort_keys=True, default=str)) if settings else "default"
+    return (
+        fingerprint_of(json.dumps(settings, sort_keys=True, default=str)) if settings else "default"
+    )
 
 
 class DerivedItem(DatasetItem):
@@ -364,7 +366,9 @@ class DerivedItem(DatasetItem):
         if name in self.study.config.pipeline.derived:
             self.kinds, self.gate_check = frozenset({"duckdb", "parquet"}), NOTHING_HELD
             self.checks[NOTHING_HELD] = "The query's latest result was not held as alarming."
-            self.code_version = digest(dataset.query_sha256, [part.lower() for part in dataset.key])
+            self.code_version = fingerprint_of(
+                dataset.query_sha256, [part.lower() for part in dataset.key]
+            )
             text = f"Derived by a query{origin}. {dataset.problem or 'Materialize builds it.'}"
         else:
             self.kinds = frozenset({"python", "parquet"})

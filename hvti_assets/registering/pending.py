@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
-from hvti_assets.errors import HvtiError, file_errors
+from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress, quiet
@@ -65,8 +65,9 @@ def arrivals(table: Table, files: Sequence[Delivery]) -> list[Arrival]:
     """Return what waits for a table: its pending files, or its query if that would run again."""
     if table.dataset is None or table.dataset.query is None:
         return [arrival_of(table, file) for file in files]
-    query = arrival_of(table)
-    return [] if query.checksum() == table.dataset.registered_sha256 else [query]
+    assert isinstance(table, StudyTable)
+    query = QueryArrival(table.study, table.dataset)
+    return [query] if query.is_due else []
 
 
 def why_held(arrival: Arrival) -> str | None:
@@ -97,16 +98,26 @@ def waiting_notice(table: Table, effort: Effort, progress: Progress = quiet) -> 
     if not files:
         return None
     name, latest = table.name, table.deliveries[-1]
-    is_master = table.kind == "master"
-    review = f"`hvti review --study {table.layout.root}`" if is_master else f"`hvti review {name}`"
+    review = f"`{table.review_command}`"
     if held := why_any_held(table, files):
         return f"{held} A file is waiting for a person: see {review}, and accept or replace it."
     step = f"See what differs with {review}, and accept it with `{table.command}`."
     if len(table.deliveries) > 1 or latest.day:
         return f"A file is waiting for {name}: {files[-1].label}. {step}"
     cause = rereading_cause(table) or f"{latest.label} has changed"
-    since = f"{name}'s snapshot" if is_master else f"{name} was registered"
+    since = f"{name}'s snapshot" if table.kind == "master" else f"{name} was registered"
     return f"{cause} since {since}: a newer file is waiting. {step}"
+
+
+def notice_for_a_reader(table: Table) -> str | None:
+    """Say what waits, at little cost. A master's readers need not be let into its builds."""
+    try:
+        with file_errors("read it"):
+            return waiting_notice(table, "glance" if table.kind == "master" else "remembered")
+    except HvtiError as error:
+        if table.kind == "master" and is_lack_of_permission(error):
+            return None
+        return f"{table.deliveries[-1].label} could not be checked for a rebuild. {error}"
 
 
 # Reviewing what waits against the current version, or one version against another

@@ -1,5 +1,6 @@
 """Has a working file changed? Everything that asks gets its answer here."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 from typing import Literal
@@ -12,19 +13,20 @@ from hvti_assets.registry.table import Table
 from hvti_assets.registry.version import SourceRecord, Version
 from hvti_assets.sources.sas.catalog import labels_outdated
 
-Effort = Literal["stamp", "remembered", "hash"]
+Effort = Literal["stamp", "glance", "remembered", "hash"]
 """How much to spend on the answer.
 
 | Effort | A file that the size does not show to have changed is |
 |---|---|
 | `stamp` | never read, though a remembered hash serves |
+| `glance` | as for `remembered`, unless it is closed to this account, or large and untouched |
 | `remembered` | hashed, unless a hash is remembered under its stamp |
 | `hash` | hashed |
 """
 
 Change = Literal["same", "untouched", "touched", "changed"]
 """Only the first and the last are sure. An `untouched` file has its recorded size and time, and a
-`touched` one only that size. Only the effort `stamp` gives `touched`."""
+`touched` one only that size. Only a file that is not read can be `touched`."""
 
 _SIZE_PRECISION = 1e-6  # R keeps about 7 digits of a size.
 _TIME_PRECISION = 1e-3
@@ -42,15 +44,24 @@ def file_change(
         return "same" if then.trusts_stamp and is_untouched else "changed"
     checksum = None if effort == "hash" else file.remembered_checksum()
     if checksum is None:
-        if effort == "stamp":
+        if effort == "stamp" or (effort == "glance" and not os.access(file.path, os.R_OK)):
             return "untouched" if is_untouched else "touched"
         sample = None if file.is_packed else then.sample_sha256
         if sample and sample != sample_sha256(file.path):
             return "changed"
+        if effort == "glance" and _is_too_large_to_doubt(file, then, is_untouched):
+            return "untouched"
         if effort == "remembered" and then.trusts_stamp and is_untouched:
             return "untouched"
         checksum = file.checksum(progress=progress)
     return "same" if checksum == then.sha256 else "changed"
+
+
+def _is_too_large_to_doubt(file: Delivery, then: SourceRecord, is_untouched: bool) -> bool:
+    """Only a large file is sampled. With no recorded time, one older than its copy is untouched."""
+    if then.mtime is None and then.converted_at is not None:
+        return file.modified() < then.converted_at and sample_sha256(file.path) is not None
+    return is_untouched and then.sample_sha256 is not None
 
 
 def is_file_of(file: Delivery, version: Version, progress: Progress = quiet) -> bool:

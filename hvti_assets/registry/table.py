@@ -88,6 +88,10 @@ class Table(ABC):
     def command(self) -> str:
         """The command that makes its next version."""
 
+    @property
+    def review_command(self) -> str:
+        return f"hvti review {self.name}"
+
     @abstractmethod
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = True

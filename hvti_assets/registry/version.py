@@ -69,7 +69,9 @@ class SourceRecord:
     settings: Mapping[str, object] | None = None
     """The reading settings. None where R read it."""
     trusts_stamp: bool = False
-    """Whether the recorded size and time may stand for a hash: none is known, or it is too slow."""
+    """Whether the recorded size and time may stand for a hash, since none is known or needed."""
+    converted_at: float | None = None
+    """For a master's build, whose own time R does not record."""
 
     @classmethod
     def read(cls, keys: VersionRecord, sha256: str | None) -> "SourceRecord":

@@ -1,5 +1,6 @@
 """Status, review, loading, tags and `verify` agree on what is wrong."""
 
+import json
 import os
 from datetime import datetime
 
@@ -7,6 +8,9 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.files import fingerprint
+from hvti_assets.masters.config import read_master
+from hvti_assets.masters.snapshots import MasterTable
+from hvti_assets.registry.source import changed_files
 from tests.masters.master_site import BUILT_AT, Site
 from tests.support.studies import (
     ADULTS,
@@ -35,6 +39,7 @@ def test_a_new_encoding_makes_a_master_wait_and_shows_in_its_review(site):
     site.declare(pipeline={"encoding": "cp1252"})
     master = hvti.open_master(site.root)
     assert master.status()[0].state == "waiting"
+    assert "settings for reading" in master.status()[0].note
     assert master.review().cells_changed == {"town": 2}
     with pytest.warns(hvti.HvtiWarning, match="settings for reading built.sas7bdat have changed"):
         assert master.load().town[0] == "Orléans"
@@ -192,3 +197,72 @@ def test_a_failure_that_is_allowed_or_was_accepted_stops_nothing(orphaned, excus
         register_accepting(orphaned, "echo")
     assert states(orphaned) == {"built": "current", "echo": "current"}
     assert "echo" in orphaned.tag("lock1").versions
+
+
+def edit_sidecar(site, change):
+    sidecar = site.sidecar()
+    change(sidecar)
+    (site.out / "built.meta.json").write_text(json.dumps(sidecar))
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        lambda sidecar: sidecar.update(columns=[{"name": "x"}]),
+        lambda sidecar: sidecar["lineage"].update(parent_release=2020, parent_master={}),
+        lambda sidecar: sidecar["pipeline"].update(notes="one note"),
+    ],
+)
+def test_an_odd_value_in_a_sidecar_hides_no_snapshot(site, oddity):
+    site.build(n=3)
+    site.current()
+    edit_sidecar(site, oddity)
+    assert len(hvti.open_master(site.root).load()) == 3
+    flip_byte(site.out / "built.parquet")
+    command("verify", "--study", site.root, status=1)
+
+
+def test_a_damaged_sidecar_fails_verify(site):
+    site.build()
+    site.current()
+    edit_sidecar(site, lambda sidecar: sidecar.pop("n_rows"))
+    assert "is damaged" in command("verify", "--study", site.root, status=1).output
+
+
+def test_only_a_reader_takes_a_large_build_on_its_stamp(site, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_WORTH_SAMPLING", 0)
+    site.build()
+    site.current()
+    edit_sidecar(site, lambda sidecar: sidecar.update(source_sha256="0" * 64))
+    monkeypatch.setenv("HVTI_CACHE_DIR", str(site.root / "another_account"))
+    master = MasterTable(read_master(site.root))
+    assert not changed_files(master, "glance")
+    assert changed_files(master, "remembered")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_large_build_that_r_snapshotted_is_not_hashed_for_a_load(site, monkeypatch):
+    monkeypatch.setattr(fingerprint, "_WORTH_SAMPLING", 0)
+    site.build(n=3)
+    site.current()
+    edit_sidecar(site, lambda sidecar: sidecar.pop("pipeline"))
+    monkeypatch.setenv("HVTI_CACHE_DIR", str(site.root / "another_account"))
+    monkeypatch.setattr(fingerprint, "sha256", lambda *call: pytest.fail("It was hashed."))
+    assert len(hvti.open_master(site.root).load()) == 3
+
+
+def test_edited_keys_make_a_master_stale_until_they_are_judged(site):
+    site.build(town=["a", "a", "c"])
+    site.current()
+    site.declare(key=["town"])
+    assert hvti.open_master(site.root).status()[0].state == "stale"
+    site.current()
+    assert hvti.open_master(site.root).status()[0].state == "failing"
+
+
+def test_a_tag_lists_a_query_that_has_never_run(tmp_path):
+    study = hvti.open_study(make_study(tmp_path, analysis_sets={}))
+    study.register()
+    configure(tmp_path, pipeline={"derived": {"bad": {"sql": "select aeg from built"}}})
+    with pytest.warns(hvti.HvtiWarning, match="bad"):
+        assert study.tag("lock1").waiting == ["bad"]
