@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from benchmarks.gate import gate
 from benchmarks.growth import by_count, by_rows
 from benchmarks.measure import Bench
 from benchmarks.orchestration import dagster
@@ -17,7 +18,7 @@ from benchmarks.sas import sas, shapes
 from benchmarks.tables import loading, tables
 
 USUAL = (sas, tables, by_rows, by_count)
-PARTS = {part.__name__: part for part in (*USUAL, loading, dagster, shapes)}
+PARTS = {part.__name__: part for part in (*USUAL, gate, loading, dagster, shapes)}
 PACKAGES = ("pandas", "pyarrow", "pyreadstat", "numba", "duckdb", "dagster", "sas7bdat-cli")
 
 

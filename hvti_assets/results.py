@@ -33,6 +33,27 @@ AlarmName = Literal[
 """The alarms that a person can accept, and that `allow` can turn off for a dataset."""
 
 
+Allowance = AlarmName | dict[AlarmName, list[str]]
+"""An item of `allow`: an alarm, or alarms with the columns for which they are allowed."""
+
+Pattern = Literal[
+    "exchanged",
+    "misaligned",
+    "recoded",
+    "rescaled",
+    "offset",
+    "rewritten",
+    "blanked",
+    "truncated",
+    "rounded",
+    "moved_on",
+    "grew",
+    "filled",
+    "corrected",
+]
+"""What happened to a column's values, worst first. The last four are routine."""
+
+
 def drop_nulls(mapping: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if value is not None}
 
@@ -86,6 +107,50 @@ class Records(Shown, list[RecordT]):
         import pandas as pd
 
         return pd.DataFrame([dict(record) for record in self])
+
+
+class ColumnRecord(Record):
+    """A column whose values changed in rows that both tables have."""
+
+    column: str
+    label: str
+    pattern: Pattern
+    sentence: str
+    """What happened, with no cell's value."""
+    routine: bool
+    """Whether it raises no alarm, even one that is allowed."""
+    changed: int
+    """The number of its cells that differ. The next four count some of those."""
+    rose: int
+    fell: int
+    filled: int
+    blanked: int
+
+
+class KeyRecord(Record):
+    """A key that was found for a dataset."""
+
+    name: str
+    key: list[str] | None
+    """None if no columns but measurements tell its rows apart."""
+    origin: Literal["define.xml", "data"] | None
+
+
+class SetRecord(Record):
+    """What accepting a file would do to an analysis set that is cut from it."""
+
+    name: str
+    rows_old: int | None
+    rows_new: int | None
+    entered: int | None
+    left: int | None
+    events_old: int | None
+    """None unless it declares an `event` or a `censor`."""
+    events_new: int | None
+    events_undone: int | None
+    """Rows that stay in the set, and whose event has become a non-event."""
+    error: str | None
+    """Why it could not be cut."""
 
 
 class VersionRecord(Record):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, warn
 from hvti_assets.export.export import export
 from hvti_assets.files.staging import private_folder
+from hvti_assets.health.find_keys import find_keys
 from hvti_assets.health.history import (
     changes_since,
     study_log,
@@ -45,19 +46,20 @@ from hvti_assets.registering.locking import (
     withdraw,
 )
 from hvti_assets.registering.outcome import InboxFile, Outcome, WriteRecord, reported
-from hvti_assets.registering.pending import diff_versions, review_table
+from hvti_assets.registering.pending import diff_versions, review_named
 from hvti_assets.registering.register import register_each, scan, sync
 from hvti_assets.registering.saving import save_frame
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, canonical, read_config
 from hvti_assets.registry.layout import find_root
 from hvti_assets.registry.study_folder import StudyFolder, read_study
-from hvti_assets.registry.table import Selector, find_tag, parse_date, table_of, tagged_version
+from hvti_assets.registry.table import Selector, find_tag, parse_date, tagged_version
 from hvti_assets.results import (
     ChangeRecord,
     EventRecord,
     ExportRecord,
     Finding,
+    KeyRecord,
     PushRecord,
     Records,
     RestoreRecord,
@@ -436,7 +438,7 @@ class Study:
         Nothing is written in the study.
 
         Args:
-            name: A dataset.
+            name: A dataset. Or an analysis set, for what its parent's working file would do to it.
 
         Raises:
             HvtiError: The file is absent, or cannot be read exactly.
@@ -446,7 +448,16 @@ class Study:
             []
         """
         study = self._own_folder("has no working file to review")
-        return review_table(table_of(study, study.dataset(name)), bar)
+        return review_named(study, name, bar)
+
+    def keys(self) -> Records[KeyRecord]:
+        """Find a key for each registered dataset that declares none. It prints as YAML to paste.
+
+        Example:
+            >>> found = {record.name: record.key for record in study.keys()}
+        """
+        self._require_a_disk("Checking a large table's key uses temporary files")
+        return find_keys(self.folder())
 
     def diff(self, name: str, old: str | None = None, new: str | None = None) -> Review:
         """Say what changed from one version to another.

@@ -156,6 +156,15 @@ def uses(out: Output, study: Study, name: str, version: str | None) -> None:
     out.finish(rows)
 
 
+@click.command()
+@study_command
+def keys(out: Output, study: Study) -> None:
+    """Print a key for each dataset that declares none, as YAML to paste."""
+    found = study.keys()
+    out.say(found)
+    out.finish(found)
+
+
 # What changed
 
 _out_option = click.option(
@@ -184,7 +193,10 @@ def _show(out: Output, compare: Callable[[], Review], file: Path | None) -> None
 @_out_option
 @study_or_master_command
 def review(out: Output, study: Study | Master, name: str | None, file: Path | None) -> None:
-    """Show what a rebuild changed, writing nothing. With no NAME, all that is waiting."""
+    """Show what a rebuild changed, writing nothing. With no NAME, all that is waiting.
+
+    For an analysis set, show what its parent's rebuild would do to it.
+    """
     from hvti_assets.master import Master
 
     if isinstance(study, Master):

@@ -14,7 +14,7 @@ from hvti_assets.files.disk import entries
 from hvti_assets.files.yaml_io import Block, Names, mistake, read_yaml
 from hvti_assets.registry.config import Alarms, Encoding, FileMode, Policy, Seconds, SourceName
 from hvti_assets.registry.layout import MASTER_NAME, OUT_NAME
-from hvti_assets.results import AlarmName
+from hvti_assets.results import Allowance
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.table import ReadOptions, RowLayout
 
@@ -100,7 +100,7 @@ class MasterConfig:
     settle_seconds: float
     encoding: str | None
     row_layout: RowLayout | None
-    allow: list[AlarmName]
+    allow: list[Allowance]
     file_mode: int | None
     owners: list[str]
 

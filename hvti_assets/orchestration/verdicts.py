@@ -151,7 +151,7 @@ def review_verdict(
         pages["To give a message or your name"] = _launchpad_page(key, {})
         summary = f"A newer file is waiting ({_rows(first)}). Click Materialize to accept it."
         return replace(waiting, summary=summary)
-    alarms = " ".join(alarming[0].alarms)
+    alarms = " ".join(alarming[0].alarm_sentences())
     if not first.alarming:
         alarms = f"It is in one delivery with {alarming[0].new}: {alarms}"
     if any(review.key_fault for review in alarming):

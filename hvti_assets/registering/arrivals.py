@@ -7,28 +7,38 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
-from hvti_assets.errors import HvtiError, IntegrityError
+from hvti_assets.errors import DeclarationError, HvtiError, IntegrityError, count
 from hvti_assets.files.access import Access
 from hvti_assets.masters.snapshots import find_table
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.declared import check_table
 from hvti_assets.registry.audit import Audit
-from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
+from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.define import defined
+from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.stored import Hashing
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Table, table_of, withdrawal_notice
 from hvti_assets.registry.version import Keys, Reference, SourceRecord, Version
+from hvti_assets.results import Allowance
+from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
+from hvti_assets.sets.effect import effect_on, sets_following
 from hvti_assets.sources.convert import Converted, convert_table
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import SourceTable
 
 _ID_DIGITS = 12
+
+_RULES = 2
+"""Part of every review's id. Raise it when the gate gains an alarm, so that an id which was given
+before cannot accept what its review never showed."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,9 @@ class Conversion(NamedTuple):
 class Arrival(ABC):
     key: Sequence[str]
     key_must_hold = True
-    allow: Sequence[str]
+    allow: Sequence[Allowance]
+    settings_at: str
+    """Where `allow` is written, for messages."""
     needs_a_person: bool
     """Whether it is under `register: review`."""
     others: Sequence[Version]
@@ -95,6 +107,11 @@ class Arrival(ABC):
         if self.current is None:
             return None, None
         return self.current.record.n_rows, self.current.record.n_cols
+
+    @cached_property
+    def hints(self) -> Hints:
+        """What helps to match its rows, beyond its key."""
+        return Hints()
 
     @abstractmethod
     def recipe(self) -> object:
@@ -148,12 +165,22 @@ class Arrival(ABC):
         current = self.current and (self.current.parquet, self.current.sha256)
         # With the count of versions, an id that was used does not fit again after a withdrawal.
         standing = (current, len(self.others), [part.lower() for part in self.key])
-        whole = digest(self.name, source_sha256, self.recipe(), self.alarm_inputs(), standing)
+        judged_by = (_RULES, self.hints, self.alarm_inputs())
+        whole = digest(self.name, source_sha256, self.recipe(), judged_by, standing)
         return (self._id_prefix + whole)[:_ID_DIGITS]
 
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def hints_for(study: StudyFolder, dataset: Dataset | None, file: Delivery | None = None) -> Hints:
+    """A define.xml only helps a review, so one that cannot be read is a note there."""
+    try:
+        table = defined(study, dataset, file) if dataset and not dataset.key else None
+    except HvtiError as error:
+        return Hints(study.patient_names, note=f"No key was taken from define.xml. {error}")
+    return Hints(study.patient_names, table.key if table else [])
 
 
 class DatasetArrival(Arrival):
@@ -163,6 +190,7 @@ class DatasetArrival(Arrival):
         super().__init__(table_of(study, dataset), label)
         self.study, self.dataset, self.key = study, dataset, dataset.key
         self.allow, self.needs_a_person = dataset.rules.allow, dataset.policy == "review"
+        self.settings_at = f"pipeline.datasets.{dataset.name} in {CONFIG_NAME}"
         self.others = [*dataset.versions[1:], *dataset.withdrawn]
         self.alongside: Mapping[str, Converted] = {}
         """The other tables of its delivery, which it may refer to."""
@@ -173,6 +201,10 @@ class DatasetArrival(Arrival):
         if entry and not entry.versions:  # Its working file is all that is registered.
             return entry.record.n_rows, entry.record.n_cols
         return super().recorded_shape
+
+    @cached_property
+    def hints(self) -> Hints:
+        return hints_for(self.study, self.dataset)
 
     @abstractmethod
     def against(self, study: StudyFolder) -> Self:
@@ -199,7 +231,8 @@ class DatasetArrival(Arrival):
         names = [*self.dataset.parents, *map(canonical, rules.references.values())]
         others = [self.study.datasets[name] for name in names if name in self.study.datasets]
         checksums = [other.registered_sha256 for other in others]
-        return rules.model_dump(include={"checks", "forbid", "references"}), checksums
+        sets = {one.name: one.sha256 for one in sets_following(self.study, self.name)}
+        return rules.model_dump(include={"checks", "forbid", "references"}), checksums, sets
 
     def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         is_sas = self.dataset.is_derived or self.dataset.delivery.suffix in SAS_SUFFIXES
@@ -210,6 +243,45 @@ class DatasetArrival(Arrival):
             )
         alongside = {**self.alongside, self.name: conversion.converted}
         review.add_checks(check_table(self.study, self.dataset, table, alongside))
+        if review.old:
+            self._add_effect_on_sets(review, table)
+        if review.cols_dropped or review.type_changes or review.cols_added:
+            review.notes += self._broken_queries(table)
+
+    def _add_effect_on_sets(self, review: Review, table: Opened) -> None:
+        if not (sets := list(sets_following(self.study, self.name))):
+            return
+        assert self.current is not None
+        with self.table.open(self.current, "recent", with_codes=False) as current:
+            effects = [effect_on(declared, current, table) for declared in sets]
+        for declared, effect in zip(sets, effects, strict=True):
+            used = {name.lower() for name in declared.declaration.vars}
+            may_differ = any(name.lower() in used for name in review.cells_changed)
+            may_differ = may_differ or review.rows_changed is None
+            if (
+                may_differ
+                or effect.error
+                or effect.entered != 0
+                or effect.left
+                or effect.events_undone
+            ):
+                review.sets.append(effect)
+            undone, events = effect.events_undone, effect.events_old or 0
+            if undone and undone * 100 >= events:
+                sentence = f"In the set {effect.name}, {undone:,} of {count(events, 'event')}"
+                review.add_alarm("events_undone", f"{sentence} would be undone.")
+
+    def _broken_queries(self, table: Opened) -> Iterator[str]:
+        """Say which queries would no longer fit the columns that they read."""
+        for dataset in self.study.datasets.values():
+            if dataset.query and self.name in dataset.parents and not dataset.problem:
+                try:
+                    with QueryArrival(self.study, dataset).bound("never", {self.name: table}):
+                        pass
+                except DeclarationError as error:
+                    yield f"{dataset.name} could no longer be made. {error}"
+                except HvtiError:  # Another of its inputs has no version, which status says.
+                    pass
 
     def must_be_accepted(self, converted: Converted) -> str | None:
         if reason := self._withdrawn_reason(converted.source_sha256, converted.sha256):
@@ -302,7 +374,9 @@ class QueryArrival(_DerivedArrival):
             return Conversion(convert_table(table, scratch, progress, self.checksum()))
 
     @contextmanager
-    def bound(self, hashing: Hashing) -> Iterator[SourceTable]:
+    def bound(
+        self, hashing: Hashing, instead: Mapping[str, Opened] | None = None
+    ) -> Iterator[SourceTable]:
         """Fit the query to the columns of its inputs, or refuse it. No row is read yet."""
         from hvti_assets.sources.sql.table import QueryTable  # It loads DuckDB.
 
@@ -311,6 +385,7 @@ class QueryArrival(_DerivedArrival):
                 name: stack.enter_context(parent.open(version, hashing, with_codes=False))
                 for name, (parent, version) in self._read.items()
             }
+            tables.update(instead or {})
             if MAIN in tables:
                 tables[MAIN_ALIAS] = tables[MAIN]
             yield QueryTable(str(self.dataset.query), tables, self.key, self.name)

@@ -39,7 +39,7 @@ from hvti_assets.sets.declaration import (
     parent_version,
     set_state,
 )
-from hvti_assets.sets.selection import Selection, not_cut, select_rows
+from hvti_assets.sets.selection import Selection, not_cut, require_expected, select_rows
 
 # A cut is kept in the archive from the moment it is written, since R cuts a set in place.
 
@@ -226,7 +226,7 @@ def _write(change: Transaction, declared: AnalysisSet, parent: Version) -> _Made
     parquet = create_private(change.staging / "table.parquet")
     with open_version(change.study, parent, with_codes=False) as opened:
         selection = select_rows(declared, opened.file, opened.columns, parquet)
-    _require_expected(declared, selection)
+    require_expected(declared, selection.counts)
     sync_file(parquet)
     checksum = sha256(parquet)
     with parquet.open("rb") as file:
@@ -274,16 +274,6 @@ def _describe_parent(study: StudyFolder, parent: Version) -> CutParent:
     return CutParent(
         file=parent.parquet, sha256=parent.sha256, size=str(status.st_size), mtime=mtime
     )
-
-
-def _require_expected(analysis_set: AnalysisSet, selection: Selection) -> None:
-    wrong = [
-        f"{key} is {selection.counts[key]:,}, where `expect` says {expected:,}"
-        for key, expected in analysis_set.declaration.expect.model_dump(exclude_none=True).items()
-        if selection.counts[key] != expected
-    ]
-    if wrong:
-        raise not_cut(analysis_set, f"{'; '.join(wrong)}.")
 
 
 def _commit(change: Transaction, declared: AnalysisSet, made: _Made, audit: Audit) -> Outcome:

@@ -6,17 +6,24 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, date, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from hvti_assets.errors import HvtiError, count, listing, nearest
+from hvti_assets.errors import HvtiError, nearest
 from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries
 from hvti_assets.files.fingerprint import Stamp, remember, sample_sha256, sha256, stamp
 from hvti_assets.masters.config import PRIMARY, MasterConfig
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress
-from hvti_assets.registering.arrivals import Arrival, Conversion, DatasetArrival, FileFacts
+from hvti_assets.registering.arrivals import (
+    Arrival,
+    Conversion,
+    DatasetArrival,
+    FileFacts,
+    hints_for,
+)
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
@@ -24,6 +31,7 @@ from hvti_assets.registry.source import changed_files, file_change
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import table_of
 from hvti_assets.registry.version import Keys, SourceRecord, Version
+from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import convert, require_unchanged
 from hvti_assets.sources.formats import format_of
@@ -74,6 +82,10 @@ class FileArrival(_FromFile, DatasetArrival):
             )
         self.delivery, self.stamp, self.options = delivery, found, dataset.options
 
+    @cached_property
+    def hints(self) -> Hints:
+        return hints_for(self.study, self.dataset, self.delivery)
+
     def against(self, study: StudyFolder) -> Self:
         return type(self)(study, study.dataset(self.name), self.delivery)
 
@@ -105,10 +117,8 @@ class FileArrival(_FromFile, DatasetArrival):
                     f"{self.label} stops without a line end, unlike the file before it, so its "
                     "last value may be cut short.",
                 )
-        if self.dataset.in_inbox and (added := review.cols_added):
-            review.add_alarm(
-                "column_added", f"{count(len(added), 'column')} added: {listing(added)}."
-            )
+        if self.dataset.in_inbox:
+            review.add_column_alarm("column_added", "added", review.cols_added)
         super().add_alarms(review, conversion, table)
 
     def _judge_age(self, review: Review) -> None:
@@ -165,6 +175,7 @@ class MasterArrival(_FromFile):
         self.stamp = require_stamp(config, config.current_file)
         self.options = replace(master.options, chunk_rows=chunk_rows)
         self.key, self.allow = config.keys[PRIMARY], config.allow
+        self.settings_at = f"`pipeline` in {config.path.name}"
         self.needs_a_person = config.register == "review"
         self.others = [snapshot.version for snapshot in master.earlier]
 

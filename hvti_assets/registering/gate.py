@@ -230,7 +230,10 @@ class Ruling:
 
     def audit(self, audit: Audit) -> Keys:
         """Return what the new version records of its review, and of who accepted its alarms."""
-        keys: Keys = {**audit.record(), "review": {"id": self.review.id, **self.review.counts()}}
+        review: Keys = {"id": self.review.id, **self.review.counts()}
+        if sentences := self.review.sentences():
+            review["sentences"] = sentences
+        keys: Keys = {**audit.record(), "review": review}
         if self.arrival.key and self.arrival.key_must_hold:
             keys["key"] = list(self.arrival.key)
         if self.review.alarming:
@@ -274,7 +277,7 @@ def _verdict(arrival: Arrival, review: Review, request: Request) -> Verdict:
 
 def why_stopped(review: Review) -> str:
     if review.alarming:
-        return " ".join(review.alarms)
+        return " ".join(filter(None, [*review.alarm_sentences(), review.how_to_allow()]))
     return f"{review.new} waits for a person to accept its review, {review.id}."
 
 
@@ -323,6 +326,7 @@ def _examine(
             comparison = _compare(arrival, converted, table)
         review = Review.from_dict(comparison.to_dict())
         review.id = arrival.review_id(converted.source_sha256)
+        review.settings_at = arrival.settings_at
         if review.changed:
             arrival.add_alarms(review, conversion, table)
             review.allow(arrival.allow)
@@ -359,6 +363,7 @@ def _compare(arrival: Arrival, converted: Converted, new: Opened) -> Review:
             new,
             arrival.key if old or arrival.key_must_hold else [],
             key_must_hold=arrival.key_must_hold,
+            hints=arrival.hints,
         )
     if old is None:
         _compare_shapes(review, *arrival.recorded_shape)

@@ -9,7 +9,7 @@ from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress, quiet
-from hvti_assets.registering.arrivals import Arrival, QueryArrival
+from hvti_assets.registering.arrivals import Arrival, QueryArrival, hints_for
 from hvti_assets.registering.file_arrivals import FileArrival, MasterArrival
 from hvti_assets.registering.gate import (
     has_kept,
@@ -23,7 +23,14 @@ from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.source import Change, Effort, overall, rereading_cause, working_changes
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Selector, StudyTable, Table, look_up, require_not_purged
+from hvti_assets.registry.table import (
+    Selector,
+    StudyTable,
+    Table,
+    look_up,
+    require_not_purged,
+    table_of,
+)
 from hvti_assets.registry.version import Version
 from hvti_assets.review.compare import compare, offer_cells
 from hvti_assets.review.report import Review
@@ -143,6 +150,16 @@ def review_table(table: Table, progress: Progress) -> Review:
             return review_arrival(arrival, progress)
 
 
+def review_named(study: StudyFolder, name: str, progress: Progress) -> Review:
+    """Review a dataset. For an analysis set, keep of its parent's review what bears on the set."""
+    if name.lower() not in study.config.analysis_sets:
+        return review_table(table_of(study, study.dataset(name)), progress)
+    declared = declared_set(study, name)
+    review = review_table(table_of(study, declared.parent), progress)
+    review.narrow_to_set(declared.name)
+    return review
+
+
 def _require_reviewable(dataset: Dataset) -> None:
     if dataset.problem:
         raise HvtiError(dataset.problem)
@@ -192,7 +209,8 @@ def diff_versions(study: StudyFolder, name: str, old: str | None, new: str | Non
 def diff(table: StudyTable, old: Version, new: Version) -> Review:
     open_old, open_new = (partial(table.open, require_not_purged(v)) for v in (old, new))
     with open_old() as before, open_new() as after:
-        review = compare(table.name, old.parquet, new.parquet, before, after, key_of(table))
+        key, hints = key_of(table), hints_for(table.study, table.dataset)
+        review = compare(table.name, old.parquet, new.parquet, before, after, key, hints=hints)
     offer_cells(review, open_old, open_new)
     return review
 

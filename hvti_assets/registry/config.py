@@ -6,7 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from hvti_assets.errors import nearest
 from hvti_assets.files.yaml_io import (
@@ -74,7 +74,11 @@ def _distinct_names(checks: list["Check"]) -> list["Check"]:
     return checks
 
 
-Alarms = Annotated[list[AlarmName], BeforeValidator(as_list)]
+_Allowance = Annotated[
+    Annotated[AlarmName, Tag("")] | Annotated[dict[AlarmName, Names], Tag(" ")],
+    Discriminator(lambda item: " " if isinstance(item, dict) else ""),
+]
+Alarms = Annotated[list[_Allowance], BeforeValidator(as_list)]
 FileMode = Annotated[int, BeforeValidator(_mode)]
 Encoding = Annotated[str, AfterValidator(_codec)]
 SourceName = Annotated[FileName, AfterValidator(_source)]
@@ -128,6 +132,10 @@ class Pipeline(Block):
     git: bool = False
     file_mode: FileMode | None = None
     mirror: str | None = None
+    patient: str | None = None
+    """The column that names the patient."""
+    define: Names = Field(default_factory=list)
+    """The define.xml files, from the study's folder."""
     owners: Names = Field(default_factory=list)
     masters: dict[str, str] = Field(default_factory=dict)
     derived: dict[str, Derived] = Field(default_factory=dict)

@@ -125,7 +125,7 @@ UNFINISHED = (".lck", ".part", ".partial", ".crdownload", ".download", ".filepar
 _NOT_TABLES = (
     *UNFINISHED,
     *(".tmp", ".swp", ".lock", "~", "#", "thumbs.db", "desktop.ini"),
-    *(".sas7bcat", ".sas7bndx", ".pdf", "define.xml"),
+    *(".sas7bcat", ".sas7bndx", ".pdf"),
 )
 _STYLESHEET = re.compile(r"define.*\.(xsl|html)")
 
@@ -258,10 +258,15 @@ def contents(path: Path, config: StudyConfig) -> list[Delivery]:
     return [Delivery(path, table.name, day, newest, catalogs) for table in tables]
 
 
+def is_define(name: str) -> bool:
+    return fnmatchcase(name.lower(), "*define*.xml") and not name.startswith(".")
+
+
 def _may_be_a_table(name: str, config: StudyConfig) -> bool:
     return not (
         name.startswith((".", "~"))
         or name.lower().endswith(_NOT_TABLES)
+        or is_define(name)
         or _STYLESHEET.fullmatch(name.lower())
         or is_ignored(name, config)
     )

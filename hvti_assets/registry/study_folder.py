@@ -53,6 +53,14 @@ class StudyFolder:
         in_use = [name for name, dataset in self.datasets.items() if not dataset.is_retired]
         return [*in_use, *self.set_names]
 
+    @property
+    def patient_names(self) -> list[str]:
+        """The names that a table's patient column may have, the likeliest first."""
+        if self.config.pipeline.patient:
+            return [self.config.pipeline.patient]
+        key = self.datasets[MAIN].key if MAIN in self.datasets else []
+        return ["USUBJID", *key] if len(key) == 1 else ["USUBJID"]
+
     def access_from(self, sources: Iterable[Path]) -> Access:
         """Return who may read a file in the datasets folder that is made from all these sources."""
         common = Access.common_to(

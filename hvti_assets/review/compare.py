@@ -1,11 +1,11 @@
 """Compare two open tables: whether they are equal, what differs, and what of that is alarming."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import inf
 from operator import attrgetter
 from threading import Lock
+from typing import get_args
 
 import numpy as np
 import pyarrow as pa
@@ -14,116 +14,34 @@ from numpy.typing import NDArray
 
 from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
-from hvti_assets.results import AlarmName
+from hvti_assets.results import ColumnRecord, Pattern
+from hvti_assets.review import populations
+from hvti_assets.review.identity import Hints, Identity, identify
 from hvti_assets.review.keys import key_problem
-from hvti_assets.review.matching import Matched, MatchedWindow, Matching, match_rows
-from hvti_assets.review.report import Alarm, Change, Opener, Review
+from hvti_assets.review.matching import Matched, MatchedWindow, Matching, RowKey, match_rows
+from hvti_assets.review.meanings import PART
+from hvti_assets.review.patterns import Tally, judge
+from hvti_assets.review.report import Alarm, Change, Opener, Review, titled
+from hvti_assets.review.sample import Sample
 from hvti_assets.review.sides import (
-    ROUNDING,
     Pair,
     Sides,
-    as_floats,
     open_sides,
 )
-from hvti_assets.review.streaming import Rows, Values, consume_all, contiguous
+from hvti_assets.review.streaming import (
+    Rows,
+    Values,
+    consume_all,
+    contiguous,
+    count_missing,
+    is_missing,
+)
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import is_factor, with_levels
-from hvti_assets.sources.table import Column, type_name
+from hvti_assets.sources.table import Column, from_numpy, type_name
 
-_LEAST_ROWS = 20
-"""With fewer matched rows than this, a range says too little."""
-
-
-# Columns whose median has left their old range by more than its width
-
-
-@dataclass
-class _Range:
-    low: float = inf
-    high: float = -inf
-
-    def include(self, values: Values) -> None:
-        ends = pc.min_max(values).as_py()
-        if ends["min"] is not None:
-            self.low = float(np.fmin(self.low, float(ends["min"])))
-            self.high = float(np.fmax(self.high, float(ends["max"])))
-
-    @property
-    def varies(self) -> bool:
-        return self.high - self.low > ROUNDING * max(abs(self.low), abs(self.high))
-
-    def widened(self) -> "_Range":
-        width = max(self.high - self.low, 0)
-        return _Range(self.low - width, self.high + width)
-
-
-@dataclass
-class _MedianAbove:
-    """Whether a median lies above a limit, which can be told without keeping the values."""
-
-    limit: float
-    surplus: int = 0
-    """How many more values are above the limit than are not."""
-    least_above: float = inf
-    greatest_other: float = -inf
-
-    def include(self, numbers: NDArray[np.float64]) -> None:
-        above, others = numbers[numbers > self.limit], numbers[numbers <= self.limit]
-        self.surplus += len(above) - len(others)
-        self.least_above = float(above.min(initial=self.least_above))
-        self.greatest_other = float(others.max(initial=self.greatest_other))
-
-    @property
-    def holds(self) -> bool:
-        if self.surplus:
-            return self.surplus > 0
-        return self.least_above / 2 + self.greatest_other / 2 > self.limit
-
-
-class _ShiftWatch:
-    """Sees the windows in which a column changed, so that only suspects are read again."""
-
-    def __init__(self) -> None:
-        self._old: dict[str, _Range] = defaultdict(_Range)
-        self._new: dict[str, _Range] = defaultdict(_Range)
-
-    def see(self, column: Matched) -> None:
-        if not column.pair.typeless and type_name(column.pair.new.type) == "number":
-            self._old[column.pair.new.name].include(column.old)
-            self._new[column.pair.new.name].include(column.new)
-
-    def shifted_columns(self, matching: Matching) -> list[str]:
-        if matching.n_matched < _LEAST_ROWS:
-            return []
-        suspects = [pair for name, pair in matching.sides.pairs.items() if self._is_suspect(name)]
-        for column in _read(matching, suspects):
-            self._old[column.pair.new.name].include(column.old)
-        suspects = [
-            pair
-            for pair in suspects
-            if self._old[pair.new.name].varies and self._is_suspect(pair.new.name)
-        ]
-        limits = {pair.new.name: self._old[pair.new.name].widened() for pair in suspects}
-        rises = {name: _MedianAbove(limit.high) for name, limit in limits.items()}
-        falls = {name: _MedianAbove(-limit.low) for name, limit in limits.items()}
-        for column in _read(matching, suspects):
-            numbers = as_floats(column.new)
-            rises[column.pair.new.name].include(numbers)
-            falls[column.pair.new.name].include(-numbers)
-        return [name for name in limits if rises[name].holds or falls[name].holds]
-
-    def _is_suspect(self, name: str) -> bool:
-        """Whether any new value lies beyond the limits that the old values seen so far give."""
-        if name not in self._new:
-            return False
-        limits, new = self._old[name].widened(), self._new[name]
-        return new.low < limits.low or new.high > limits.high
-
-
-def _read(matching: Matching, pairs: Sequence[Pair]) -> Iterator[Matched]:
-    for group in matching.sides.groups(pairs):
-        for window in matching.windows(group):
-            yield from window.columns
+_MORE_THAN_CHANCE = 3
+"""Where no column names the patient, two patients may have the same row."""
 
 
 # Changed cells and rows
@@ -134,34 +52,50 @@ class _RowChanges:
     rows_changed: int = 0
     rows_rounded: int = 0
     """Rows that differ by rounding alone."""
-    cells_changed: Counter[str] = field(default_factory=Counter)
+    tallies: dict[str, Tally] = field(default_factory=dict)
     cells_rounded: Counter[str] = field(default_factory=Counter)
-    shifted: list[str] = field(default_factory=list)
 
 
-def _count_changes(matching: Matching, pairs: list[Pair]) -> _RowChanges:
-    changes, watch = _RowChanges(), _ShiftWatch()
+def _count_changes(matching: Matching, pairs: list[Pair], counters: Container[str]) -> _RowChanges:
+    changes = _RowChanges()
     changed_rows, rounded_rows = _RowSet(matching), _RowSet(matching)
     adding = Lock()
 
     def count_window(window: MatchedWindow) -> None:
-        found = [column.differing() for column in window.columns]
-        for column, cells in zip(window.columns, found, strict=True):
-            if len(cells.changed):
-                watch.see(column)
+        found = {}
+        for column in window.columns:  # Each column's windows come to one thread.
+            name, cells = column.pair.new.name, column.differing()
+            _add_to_tally(tallies[name], column, cells.changed)
+            if name not in counters:
+                found[name] = cells
         with adding:
-            for column, cells in zip(window.columns, found, strict=True):
-                changes.cells_changed[column.pair.new.name] += len(cells.changed)
-                changes.cells_rounded[column.pair.new.name] += len(cells.rounded)
-            changed_rows.add(window, [cells.changed for cells in found])
-            rounded_rows.add(window, [cells.rounded for cells in found])
+            changes.cells_rounded.update({name: len(one.rounded) for name, one in found.items()})
+            changed_rows.add(window, [cells.changed for cells in found.values()])
+            rounded_rows.add(window, [cells.rounded for cells in found.values()])
 
     sides = matching.sides
+    tallies = changes.tallies = {pair.new.name: Tally() for pair in pairs}
     consume_all(map(matching.windows, sides.groups(pairs)), count_window, sides.threads)
     changes.rows_changed = _count_bits(changed_rows.bits)
     changes.rows_rounded = _count_bits(rounded_rows.bits & ~changed_rows.bits)
-    changes.shifted = watch.shifted_columns(matching)
     return changes
+
+
+def _add_to_tally(tally: Tally, column: Matched, rows: Rows) -> None:
+    tally.had += len(column.old) - count_missing(column.old)
+    if not len(rows):
+        return
+    pair = column.pair
+    old, new = (contiguous(values).take(from_numpy(rows)) for values in (column.old, column.new))
+    was_missing, now_missing = is_missing(old), is_missing(new)
+    tally.changed += len(rows)
+    tally.filled += int(np.count_nonzero(was_missing & ~now_missing))
+    tally.blanked += int(np.count_nonzero(~was_missing & now_missing))
+    tally.other_code += int(np.count_nonzero(was_missing & now_missing))
+    if pa.types.is_primitive(pair.common_type) and not pair.typeless:
+        old, new = pair.in_common_type("old", old), pair.in_common_type("new", new)
+        tally.rose += pc.less(old, new).true_count
+        tally.fell += pc.greater(old, new).true_count
 
 
 class _RowSet:
@@ -230,6 +164,7 @@ def compare(
     key: Sequence[str],
     *,
     key_must_hold: bool = True,
+    hints: Hints = Hints(),  # noqa: B008
 ) -> Review:
     """Review `new` against `old`. Unless `key_must_hold`, a faulty key is only a note."""
     review = Review(
@@ -245,25 +180,34 @@ def compare(
     )
     if not review.changed:
         if key:
+            review.matched_by, review.key_origin = list(key), "declared"
             review.rows_added = review.rows_removed = review.rows_changed = review.rows_rounded = 0
         return review
     if old is None:
         _check_key(review, new, key_must_hold)
         return review
-    with open_sides(old, new) as sides, match_rows(sides, key) as matching:
-        if matching:
-            shifted = _compare_rows(review, matching)
-        else:
-            shifted = []
-            _check_key(review, new, key_must_hold)
-            review.notes.append(_why_unmatched(review))
-            sides.count_missing([p for p in sides.pairs.values() if not sides.same_bytes(p)])
+    with open_sides(old, new) as sides:
         _compare_descriptions(review, sides)
+        identity = identify(sides, key, hints)
+        review.notes += filter(None, [hints.note])
+        with match_rows(sides, identity.key if identity else RowKey([])) as matching:
+            if matching is None or matching.key_names != _spelled(sides, key):
+                _check_key(review, new, key_must_hold)
+            if identity and matching:
+                alarms = _compare_rows(review, matching, identity)
+            else:
+                alarms = _compare_unmatched(review, sides, identity)
         _compare_missing(review, sides)
+        _raise_alarms(review)
+        review.alarms += [a for a in alarms if not set(a.columns) & set(review.cols_emptied)]
+        review.alarms += populations.identifiers_added(sides, review.cols_added)
         if old.sha256 == new.sha256 and all(map(sides.same_codes, sides.pairs.values())):
             review.notes.append("The two tables are identical.")
-    _raise_alarms(review, shifted)
     return review
+
+
+def _spelled(sides: Sides, key: Sequence[str]) -> list[str]:
+    return [pair.new.name for pair in sides.key_pairs(key) or []]
 
 
 def _check_key(review: Review, new: Opened, key_must_hold: bool) -> None:
@@ -275,32 +219,95 @@ def _check_key(review: Review, new: Opened, key_must_hold: bool) -> None:
         review.notes.append(f"In {review.new}, {problem}")
 
 
-def _why_unmatched(review: Review) -> str:
+def _compare_unmatched(review: Review, sides: Sides, identity: Identity | None) -> list[Alarm]:
+    """Compare what needs no pairs of rows: missing shares, categories and distributions."""
     if review.key:
-        return (
-            "Rows and cells are not compared, since the key is not unique and alike in both tables."
+        cause = "the key is not unique and alike in both tables."
+    else:
+        cause = (
+            f"nothing tells the rows of {review.dataset} apart. Declare a `key` to compare them."
         )
-    return (
-        f"Rows and cells are not compared, since {review.dataset} has no key. Declare a `key` to "
-        "compare them."
-    )
+    review.notes.append(f"Rows and cells are not compared, since {cause}")
+    pairs = [pair for pair in sides.pairs.values() if not sides.same_bytes(pair)]
+    sample = Sample(sides, None, identity.patient if identity else None)
+    sides.count_missing(pairs)
+    counters, alarms = identity.counters if identity else [], list[Alarm]()
+    names = [pair.new.name for pair in pairs if not pair.retyped and pair.new.name not in counters]
+    for name in names:
+        alarms += populations.missing_unmatched(sample, sample[name])
+    alarms += _judge_populations(sample, names, [])
+    if pairs and not review.key_fault:
+        alarms += populations.rows_repeated(sides, counters, 1 if identity else _MORE_THAN_CHANCE)
+    return alarms
 
 
-def _compare_rows(review: Review, matching: Matching) -> list[str]:
-    """Count what changed by key, and return the columns whose values have shifted."""
+def _compare_rows(review: Review, matching: Matching, identity: Identity) -> list[Alarm]:
+    """Count what changed by key, say what happened to each column, and return the alarms."""
     sides = matching.sides
 
     def is_untouched(pair: Pair) -> bool:
         return matching.unmoved and sides.same_bytes(pair) and sides.same_codes(pair)
 
     pairs = [pair for pair in sides.pairs.values() if not pair.retyped and not is_untouched(pair)]
-    changes = _count_changes(matching, pairs)
+    sample = Sample(sides, matching, identity.patient)
+    changes = _count_changes(matching, pairs, identity.counters)
+    changed = {name: tally for name, tally in changes.tallies.items() if tally.changed}
+    review.matched_by, review.key_origin = matching.key_names, identity.origin
+    review.ties_broken_by = list(identity.key.tie_breakers or []) if matching.has_ties else None
+    review.renumbered = [name for name in identity.counters if changed.pop(name, None)]
     review.rows_added = sides.new.table.n_rows - matching.n_matched
     review.rows_removed = sides.old.table.n_rows - matching.n_matched
     review.rows_changed, review.rows_rounded = changes.rows_changed, changes.rows_rounded
-    review.cells_changed = {name: n for name in sides.pairs if (n := changes.cells_changed[name])}
+    review.cells_changed = {name: tally.changed for name, tally in changed.items()}
     review.cells_rounded = {name: n for name in sides.pairs if (n := changes.cells_rounded[name])}
-    return changes.shifted
+
+    alarms = _judge_columns(review, sample, changed)
+    is_settled = ("grew", "moved_on", "rescaled", "offset", "rounded")
+    settled = {record.column for record in review.columns if record.pattern in is_settled}
+    names = [p.new.name for p in pairs if p.new.name not in (*settled, *identity.counters)]
+    if not (review.rows_added or review.rows_removed):
+        names = [name for name in names if name in changed]
+    alarms += _judge_populations(sample, names, matching.key_names)
+    if review.rows_removed * 10 < sides.old.table.n_rows:
+        alarms += populations.rows_lost_in_a_part(sample, review.rows_removed, matching.n_matched)
+    has_counter_in_key = identity.origin != "declared" and len(matching.key) > 1
+    if pairs and (matching.has_ties or has_counter_in_key) and not review.key_fault:
+        alarms += populations.rows_repeated(sides, identity.counters)
+    return alarms
+
+
+def _judge_columns(review: Review, sample: Sample, changed: Mapping[str, Tally]) -> list[Alarm]:
+    alarms: dict[str, list[Alarm]] = {}
+    for name, tally in changed.items():
+        column, findings = sample.sides.pairs[name].new, judge(sample, name, tally)
+        sentences = [titled(column) + finding.words for finding in findings]
+        alarms[name] = [
+            Alarm(finding.alarm, sentence, [name])
+            for finding, sentence in zip(findings, sentences, strict=True)
+            if finding.alarm
+        ]
+        record = ColumnRecord(column=name, label=column.label, pattern=findings[0].pattern)
+        record.update(sentence=sentences[0], routine=not alarms[name], changed=tally.changed)
+        record.update(rose=tally.rose, fell=tally.fell, filled=tally.filled, blanked=tally.blanked)
+        review.columns.append(record)
+
+    def rank(record: ColumnRecord) -> tuple[bool, int, float]:
+        share = record.changed / max(changed[record.column].had + record.filled, 1)
+        return record.routine, get_args(Pattern).index(record.pattern), -share
+
+    review.columns.sort(key=rank)
+    return [alarm for record in review.columns for alarm in alarms[record.column]]
+
+
+def _judge_populations(sample: Sample, names: Sequence[str], key: Sequence[str]) -> list[Alarm]:
+    columns = [sample[name] for name in names if name != sample.patient]
+    alarms = [alarm for one in columns for alarm in populations.category_gone(sample, one)]
+    if columns and len(sample.rows["new"]) > sample.n_matched:
+        parts = [g for g in sample.groupings if PART.fits(g.column) or g.column.name in key][:3]
+        for column in columns:
+            if column.name not in key or column.kind == "date":
+                alarms += populations.values_shifted(sample, column, parts)
+    return alarms
 
 
 def _compare_descriptions(review: Review, sides: Sides) -> None:
@@ -363,19 +370,17 @@ def _compare_missing(review: Review, sides: Sides) -> None:
             ]
 
 
-def _raise_alarms(review: Review, shifted: list[str]) -> None:
-    def about_columns(name: AlarmName, what: str, columns: list[str]) -> None:
-        if columns:
-            review.add_alarm(name, f"{count(len(columns), 'column')} {what}: {listing(columns)}.")
+def _raise_alarms(review: Review) -> None:
 
     retyped = [f"{c['column']} ({c['old']} to {c['new']})" for c in review.type_changes]
-    about_columns("column_dropped", "dropped", review.cols_dropped)
-    about_columns("column_retyped", "retyped", retyped)
-    about_columns("column_emptied", "gone wholly missing", review.cols_emptied)
+    review.add_column_alarm("column_dropped", "dropped", review.cols_dropped)
+    review.add_column_alarm(
+        "column_retyped", "retyped", [c["column"] for c in review.type_changes], retyped
+    )
+    review.add_column_alarm("column_emptied", "gone wholly missing", review.cols_emptied)
     before = review.rows_old or 0
     lost = max(before - review.rows_new, review.rows_removed or 0)
     if lost and lost * 10 >= before:
         review.add_alarm(
             "rows_lost", f"{lost:,} of {count(before, 'row')} lost ({lost / before:.0%})."
         )
-    about_columns("values_shifted", "with a median far outside the old range", shifted)

@@ -30,6 +30,7 @@ from hvti_assets.review.streaming import (
 from hvti_assets.sources.table import from_numpy
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_NULL = np.uint64(0xC2B2AE3D27D4EB4F)
 _HASHED_BYTES = 1 << 16
 _QUICK_ROWS = 1 << 15
 
@@ -62,14 +63,18 @@ def part_of(keys: pa.Table, n_parts: int) -> Rows:
     """Return each row's part. Equal keys share a part, and distinct ones spread evenly."""
     if n_parts == 1:
         return np.zeros(len(keys), np.int64)
+    return (((hash_rows(keys) >> 32) * np.uint64(n_parts)) >> 32).view(np.int64)
+
+
+def hash_rows(keys: pa.Table) -> NDArray[np.uint64]:
     hashes = np.zeros(len(keys), np.uint64)
     for values in keys.columns:
         words = _as_words(contiguous(values))
-        hashes ^= np.where(is_null(values), np.uint64(0), words) if values.null_count else words
+        hashes ^= np.where(is_null(values), _NULL, words) if values.null_count else words
         for _ in range(2):
             hashes ^= hashes >> 32
             hashes *= _ODD
-    return (((hashes >> 32) * np.uint64(n_parts)) >> 32).view(np.int64)
+    return hashes
 
 
 def _as_words(array: pa.Array) -> NDArray[np.uint64]:
@@ -184,6 +189,18 @@ def _ascends(windows: Iterator[pa.Table]) -> bool:
 
 def _count_incomplete(keys: pa.Table) -> int:
     return int(np.count_nonzero(np.any([is_missing(values) for values in keys.columns], axis=0)))
+
+
+def count_repeated_rows(file: pq.ParquetFile, columns: Sequence[str]) -> int:
+    """Count the rows that equal an earlier one in all these columns, by a 64-bit hash of each."""
+    size = window_size(sum(column_widths(file, columns).values()))
+    n_parts = count_parts(file.metadata.num_rows, streaming.WINDOW_ROWS)
+    with Buckets() as parts:
+        for window in read_windows(file, columns, size):
+            hashes = key_table([from_numpy(hash_rows(key_table(window.columns)))])
+            parts.scatter(hashes, part_of(hashes, n_parts))
+        distinct = sum(len(distinct_keys(parts.pieces(part)) or ()) for part in range(n_parts))
+    return int(file.metadata.num_rows) - distinct
 
 
 def key_problem(file: pq.ParquetFile, key: Sequence[str]) -> str | None:

@@ -11,11 +11,13 @@ from hvti_assets.review.keys import (
     count_key,
     count_parts,
     distinct_keys,
+    hash_rows,
     key_table,
     number_keys,
     part_of,
 )
 from hvti_assets.review.sides import (
+    AGES,
     Age,
     Differences,
     Pair,
@@ -36,7 +38,19 @@ from hvti_assets.review.streaming import (
 )
 from hvti_assets.sources.table import Mask, from_numpy
 
-_ROW = "row"
+_ROW, _CONTENT = "row", "content"
+
+_MOST_TIED_ROWS = 2_000_000
+"""Rows that share a key are paired in memory."""
+
+
+class RowKey(NamedTuple):
+    """What rows are matched by."""
+
+    columns: Sequence[str]
+    tie_breakers: Sequence[str] | None = None
+    """Rows that share a key are paired where these agree, and then in order. With None, the key
+    must be unique."""
 
 
 class Matched(NamedTuple):
@@ -79,6 +93,11 @@ class Matching:
         """For each window of the new table, how many of its rows are matched."""
         self.unmoved = sides.old.table.n_rows == sides.new.table.n_rows
         """Whether both tables have the same keys in the same order."""
+        self.has_ties = False
+
+    @property
+    def key_names(self) -> list[str]:
+        return [pair.new.name for pair in self.key]
 
     @property
     def n_matched(self) -> int:
@@ -92,10 +111,19 @@ class Matching:
         self._links.scatter(links, old_rows // self.size)
         self._matched_in += np.bincount(new_rows // self.size, minlength=len(self._matched_in))
 
-    def unmatched(self, age: Age) -> Mask:
-        flags = np.ones(self.sides.side(age).table.n_rows, bool)
-        for window in self._links.sizes:
-            flags[to_numpy(self._links.read(window)[age], np.int64)] = False
+    def links(self) -> Iterator[tuple[Rows, Rows]]:
+        """Yield the old and the new numbers of the matched rows, some at a time."""
+        for window in sorted(self._links.sizes):
+            if self._links.sizes[window]:
+                links = self._links.read(window)
+                yield to_numpy(links["old"], np.int64), to_numpy(links["new"], np.int64)
+
+    def unmatched(self, age: Age, step: int = 1) -> Mask:
+        """Say of each row, or of one in every `step`, whether only this table has it."""
+        flags = np.ones(-(-self.sides.side(age).table.n_rows // step), bool)
+        for old, new in self.links():
+            rows = old if age == "old" else new
+            flags[rows if step == 1 else rows[rows % step == 0] // step] = False
         return flags
 
     def windows(self, pairs: Sequence[Pair]) -> Iterator[MatchedWindow]:
@@ -145,19 +173,31 @@ class _CannotMatch(Exception):
 
 
 @contextmanager
-def match_rows(sides: Sides, key: Sequence[str]) -> Iterator[Matching | None]:
-    """Yield None unless the key is present, unique and of like types in both tables."""
-    with Buckets() as links:
-        pairs = sides.key_pairs(key)
-        matching = Matching(sides, pairs, links) if pairs else None
-        try:
-            if matching and _keys_kept_places(matching):
-                _link_in_place(matching)
-            elif matching:
-                _link_by_key(matching)
-        except _CannotMatch:
-            matching = None
-        yield matching
+def match_rows(sides: Sides, key: RowKey) -> Iterator[Matching | None]:
+    """Yield None unless the key is present and of like types in both tables, and unique enough."""
+    if pairs := sides.key_pairs(key.columns):
+        attempts = [None] if key.tie_breakers is None else [None, key.tie_breakers]
+        for tie_breakers in attempts:
+            with Buckets() as links:
+                matching = Matching(sides, pairs, links)
+                if _link(matching, tie_breakers):
+                    yield matching
+                    return
+    yield None
+
+
+def _link(matching: Matching, tie_breakers: Sequence[str] | None) -> bool:
+    try:
+        if tie_breakers is not None:
+            matching.has_ties = True
+            _link_by_key(matching, [matching.sides.pairs[name] for name in tie_breakers])
+        elif _keys_kept_places(matching):
+            _link_in_place(matching)
+        else:
+            _link_by_key(matching, [])
+    except _CannotMatch:
+        return False
+    return True
 
 
 def _keys_kept_places(matching: Matching) -> bool:
@@ -184,35 +224,47 @@ def _link_in_place(matching: Matching) -> None:
         matching.link(rows, rows)
 
 
-def _link_by_key(matching: Matching) -> None:
-    sides, key = matching.sides, matching.key
-    size = window_size(sum(sides.widths[pair.new.name] for pair in key))
+def _link_by_key(matching: Matching, tie_breakers: Sequence[Pair]) -> None:
+    sides = matching.sides
+    size = window_size(sum(sides.widths[pair.new.name] for pair in (*matching.key, *tie_breakers)))
     n_parts = count_parts(max(sides.old.table.n_rows, sides.new.table.n_rows), size)
+    link_part = _link_tied_part if matching.has_ties else _link_part
     with Buckets() as old_parts, Buckets() as new_parts:
-        _divide(matching, "old", size, n_parts, old_parts)
-        _divide(matching, "new", size, n_parts, new_parts)
+        for age, parts in zip(AGES, (old_parts, new_parts), strict=True):
+            for keys, more in _keys(matching, age, tie_breakers, size):
+                rows = pa.Table.from_arrays(
+                    [*keys.columns, *more.columns], keys.column_names + more.column_names
+                )
+                parts.scatter(rows, part_of(keys, n_parts))
         for part in range(n_parts):
-            old, new = _pop_part(old_parts, part, size), _pop_part(new_parts, part, size)
-            if keys := [table for table in (old, new) if table]:
-                matching.link(*_link_part(pa.concat_tables(keys), len(old) if old else 0))
+            old, new = (_pop_part(matching, parts, part, size) for parts in (old_parts, new_parts))
+            if found := [table for table in (old, new) if table]:
+                matching.link(*link_part(pa.concat_tables(found), len(old) if old else 0))
 
 
-def _divide(matching: Matching, age: Age, size: int, n_parts: int, parts: Buckets) -> None:
-    side, key = matching.sides.side(age), matching.key
-    names = [pair.column(age).name for pair in key]
-    for number, window in enumerate(read_windows(side.table.file, names, size)):
-        common = [
-            pair.in_common_type(age, window[name]) for pair, name in zip(key, names, strict=True)
-        ]
-        if any(lost_in_cast(*both).any() for both in zip(window.columns, common, strict=True)):
+def _keys(
+    matching: Matching, age: Age, tie_breakers: Sequence[Pair], size: int
+) -> Iterator[tuple[pa.Table, pa.Table]]:
+    """Yield keys, with their rows' numbers and, if they may repeat, a hash of what breaks ties."""
+    pairs, n_key = [*matching.key, *tie_breakers], len(matching.key)
+    names = [pair.column(age).name for pair in pairs]
+    for number, window in enumerate(read_windows(matching.sides.side(age).table.file, names, size)):
+        stored = window.columns
+        common = [pair.in_common_type(age, one) for pair, one in zip(pairs, stored, strict=True)]
+        if any(lost_in_cast(*both).any() for both in zip(stored, common[:n_key], strict=False)):
             raise _CannotMatch
-        keys, rows = key_table(common), np.arange(len(window)) + number * size
-        parts.scatter(keys.append_column(_ROW, from_numpy(rows)), part_of(keys, n_parts))
+        more = {_ROW: from_numpy(np.arange(len(window)) + number * size)}
+        if matching.has_ties:
+            more[_CONTENT] = from_numpy(hash_rows(key_table(common)))
+        yield key_table(common[:n_key]), pa.Table.from_arrays(list(more.values()), list(more))
 
 
-def _pop_part(parts: Buckets, part: int, size: int) -> pa.Table | None:
+def _pop_part(matching: Matching, parts: Buckets, part: int, size: int) -> pa.Table | None:
     n_rows = parts.sizes[part]
-    if n_rows > 2 * size:  # One key may fill it, and then it may not fit in memory.
+    if matching.has_ties:
+        if n_rows > _MOST_TIED_ROWS:
+            raise _CannotMatch
+    elif n_rows > 2 * size:  # One key may fill it, and then it may not fit in memory.
         distinct = distinct_keys(piece.drop_columns(_ROW) for piece in parts.pieces(part))
         if len(distinct or ()) < n_rows:
             raise _CannotMatch
@@ -229,3 +281,31 @@ def _link_part(keys: pa.Table, n_old: int) -> tuple[Rows, Rows]:
     new_row_of = np.full(n_distinct, -1)
     new_row_of[new_numbers] = rows[n_old:]
     return rows[:n_old], new_row_of[old_numbers]
+
+
+def _link_tied_part(keys: pa.Table, n_old: int) -> tuple[Rows, Rows]:
+    numbers, _ = number_keys(keys.drop_columns([_ROW, _CONTENT]))
+    contents, _ = number_keys(keys.drop_columns(_ROW))
+    rows = to_numpy(keys[_ROW], np.int64)
+    places = pair_rows(numbers, contents, n_old)
+    return rows[:n_old], np.where(places >= 0, rows[places], -1)
+
+
+def pair_rows(keys: Rows, contents: Rows, n_old: int) -> Rows:
+    """Pair rows of equal contents, and then the rest by their keys alone, each in their order.
+
+    Both arrays number the old rows and then the new. Return each old row's partner, or -1.
+    """
+    partners = np.full(n_old, -1)
+    is_free = np.ones(len(keys), bool)
+    for numbers in (contents, keys):
+        free = np.flatnonzero(is_free)
+        free = free[np.argsort(numbers[free], kind="stable")]
+        old, new = free[free < n_old], free[free >= n_old]
+        then, now = numbers[old], numbers[new]
+        places = np.searchsorted(now, then) + np.arange(len(old)) - np.searchsorted(then, then)
+        is_paired = places < np.searchsorted(now, then, "right")
+        old, new = old[is_paired], new[places[is_paired]]
+        partners[old] = new
+        is_free[old] = is_free[new] = False
+    return partners

@@ -17,6 +17,7 @@ from hvti_assets.names import ColumnNames
 from hvti_assets.review.streaming import (
     THREADS,
     Buckets,
+    Picker,
     Rows,
     Values,
     column_groups,
@@ -28,6 +29,7 @@ from hvti_assets.review.streaming import (
     is_missing,
     is_null,
     is_true,
+    pick_rows,
     read_windows,
     to_numpy,
     window_size,
@@ -38,6 +40,8 @@ from hvti_assets.sources.table import Column, Mask, from_numpy, type_name
 
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""
+
+AGES: tuple[Age, ...] = get_args(Age)
 
 ROUNDING = 1e-12
 """The greatest relative difference that arithmetic in another order is taken to explain."""
@@ -275,6 +279,21 @@ class Side:
         self.missing: dict[str, int] = {}
         """The number of missing values in each column that has been read to its end."""
         self._readers = threading.local()
+        self._sampled_rows: Rows | None = None
+        self._sampled: dict[str, pa.Array] = {}
+
+    def choose_sample(self, rows: Rows) -> None:
+        """From now on, keep these rows of each column that is read."""
+        self._sampled_rows = rows
+
+    def sample(self, column: str) -> pa.Array:
+        assert self._sampled_rows is not None
+        if column not in self._sampled:
+            self._sampled |= pick_rows(self._reader(), [column], self._sampled_rows)
+        return self._sampled[column]
+
+    def has_sampled(self, column: str) -> bool:
+        return column in self._sampled
 
     def _reader(self) -> pq.ParquetFile:
         """Return this thread's own reader of the file, since threads cannot share one."""
@@ -290,11 +309,15 @@ class Side:
         """Yield `columns`, followed by the special missing codes of those in `coded`."""
         uncounted = [name for name in columns if name not in self.missing]
         missing = Counter(dict.fromkeys(uncounted, 0))
+        picker = None if self._sampled_rows is None else Picker(self._sampled_rows)
         for window, rows in enumerate(read_windows(self._reader(), columns, self.size)):
+            if picker:
+                picker.see(rows)
             missing.update({name: count_missing(rows[name]) for name in uncounted})
             codes = [self.codes.in_window(name, window, len(rows)) for name in coded]
             yield pa.Table.from_arrays([*rows.columns, *codes], [*columns, *coded])
         self.missing.update(missing)
+        self._sampled.update(picker.picked() if picker else {})
 
     def is_empty(self, column: str) -> bool:
         return self.missing[column] == self.table.n_rows
@@ -327,7 +350,7 @@ class Sides(NamedTuple):
         streams = [
             self.side(age).windows([pair.column(age).name for pair in group])
             for group in self.groups(uncounted)
-            for age in get_args(Age)
+            for age in AGES
         ]
         consume_all(streams, lambda _: None, self.threads)
 

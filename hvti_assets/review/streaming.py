@@ -208,12 +208,62 @@ def regrouped(pieces: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
         yield pa.concat_tables(waiting)
 
 
+class Picker:
+    """Keeps some rows of the windows that pass it."""
+
+    def __init__(self, rows: Rows) -> None:
+        order = np.argsort(rows, kind="stable")
+        self._rows, self._back = rows[order], from_numpy(np.argsort(order))
+        self._pieces: list[pa.RecordBatch] = []
+        self._start = 0
+
+    def see(self, window: pa.Table) -> None:
+        for batch in window.to_batches():
+            first, last = np.searchsorted(self._rows, [self._start, self._start + len(batch)])
+            if last - first == len(batch):
+                self._pieces.append(batch)
+            else:
+                self._pieces.append(batch.take(from_numpy(self._rows[first:last] - self._start)))
+            self._start += len(batch)
+
+    def picked(self) -> dict[str, pa.Array]:
+        """Return each column's values, in the order in which the rows were given."""
+        if not self._pieces:
+            return {}
+        rows = pa.Table.from_batches(self._pieces).take(self._back)
+        return dict(zip(rows.column_names, map(contiguous, rows.columns), strict=True))
+
+
+def pick_rows(file: pq.ParquetFile, columns: Sequence[str], rows: Rows) -> dict[str, pa.Array]:
+    """Read some rows of some columns, and no further in the file than the last of them."""
+    schema, picker, n_read = file.schema_arrow, Picker(rows), 0
+    if not len(rows) or not columns:
+        return {name: pa.nulls(0, working_type(schema.field(name).type)) for name in columns}
+    for batch in read_batches(file, columns):
+        picker.see(_in_working_types(pa.Table.from_batches([batch])))
+        n_read += len(batch)
+        if n_read > rows.max():
+            break
+    return picker.picked()
+
+
 def _in_working_types(rows: pa.Table) -> pa.Table:
     columns = [
         values if values.type == (plain := working_type(values.type)) else values.cast(plain)
         for values in rows.columns
     ]
     return pa.Table.from_arrays(columns, rows.column_names)
+
+
+def first_rows(file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table:
+    """Read a few rows, at the cost of one page of each column."""
+    for index in range(file.num_row_groups if columns else 0):
+        for batch in file.iter_batches(_SAMPLE_ROWS, [index], columns):
+            return _in_working_types(pa.Table.from_batches([batch]))
+    schema = file.schema_arrow
+    return pa.Table.from_arrays(
+        [pa.nulls(0, working_type(schema.field(c).type)) for c in columns], columns
+    )
 
 
 def column_widths(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int]:
@@ -225,9 +275,7 @@ def column_widths(file: pq.ParquetFile, columns: Sequence[str]) -> dict[str, int
         return widths
     # The stored size understates text that repeats, and a sample understates text that grows.
     groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-    first_group = next(index for index, group in enumerate(groups) if group.num_rows)
-    batch = next(file.iter_batches(_SAMPLE_ROWS, [first_group], varying))
-    sample = _in_working_types(pa.Table.from_batches([batch]))
+    sample = first_rows(file, varying)
     for name in varying:
         index = schema.get_field_index(name)
         stored = sum(group.column(index).total_uncompressed_size for group in groups)

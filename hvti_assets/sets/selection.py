@@ -1,7 +1,7 @@
 """Stream a parent's rows through a set's rules into a parquet file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -47,6 +47,16 @@ def require_columns(analysis_set: AnalysisSet, parent: Opened) -> None:
         Exclusions(rules, parent.file.schema_arrow)
     except ExclusionError as error:
         raise not_cut(analysis_set, str(error)) from None
+
+
+def require_expected(analysis_set: AnalysisSet, counts: Mapping[str, int]) -> None:
+    wrong = [
+        f"{key} is {counts[key]:,}, where `expect` says {expected:,}"
+        for key, expected in analysis_set.declaration.expect.model_dump(exclude_none=True).items()
+        if counts[key] != expected
+    ]
+    if wrong:
+        raise not_cut(analysis_set, f"{'; '.join(wrong)}.")
 
 
 def not_cut(analysis_set: AnalysisSet, cause: str) -> DeclarationError:

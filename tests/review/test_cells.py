@@ -1,7 +1,5 @@
-"""What counts as a changed cell, a retyped column and a shift."""
+"""What counts as a changed cell and as a retyped column."""
 
-import random
-import statistics
 from datetime import UTC, datetime
 from math import inf, nan
 
@@ -93,40 +91,3 @@ def test_two_codes_that_trade_places_are_changed_cells():
         [2, "x", ".B", ".A"],
     ]
     assert reviewed(opened(table, knows_special=False), old).rows_changed == 0
-
-
-AGES = [40.0 + n for n in range(21)]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "shifted"),
-    [
-        (AGES, [age * 12 for age in AGES], True),
-        (AGES[:20], [age / 12 for age in AGES[:20]], True),
-        (AGES[:19], [age * 12 for age in AGES], False),
-        (AGES, [80.0] * 21, False),
-        (AGES, [80.5] * 21, True),
-        (AGES, [*AGES[:11], *[999.0] * 10], False),
-        (AGES, [*AGES, *[999.0] * 50], False),
-        ([1.0] * 21, [99.0] * 21, False),
-        ([0.3, 0.1 + 0.2] * 10, [99.0] * 20, False),
-        (pa.nulls(21, pa.float64()), AGES, False),
-        ([*AGES, inf], [999.0] * 22, False),
-    ],
-)
-def test_values_have_shifted(any_length, old, new, shifted):
-    assert column_reviewed(old, new).alarm_names == (["values_shifted"] if shifted else [])
-
-
-def test_shifts_agree_with_the_plain_definition(any_length):
-    rng, verdicts = random.Random(1), set()
-    for _ in range(40):
-        old = [rng.choice([None, *range(8)]) for _ in range(24)]
-        start, jump = rng.randrange(16), rng.randrange(-30, 30)
-        new = old[:start] + [value and value + jump for value in old[start:]]
-        before, after = ([v for v in values if v is not None] for values in (old, new))
-        low, high = min(before), max(before)
-        shifted = not 2 * low - high <= statistics.median(after) <= 2 * high - low
-        assert column_reviewed(old, new).alarming == shifted
-        verdicts.add(shifted)
-    assert verdicts == {True, False}

@@ -44,7 +44,7 @@ def test_counts_are_worded_in_one_line():
     assert describe_counts(review.counts()) == phrase
     assert review.summary() == f"Alarming (column_dropped). 4 rows, was 3: {phrase}."
     assert reviewed(OLD, OLD).summary() == "3 rows: no row changed."
-    assert describe_counts(reviewed({"x": [1]}, {"x": [1, 2]}, []).counts()) == "1 more row"
+    assert describe_counts(reviewed({"x": [1.5]}, {"x": [1.5, 2.5]}, []).counts()) == "1 more row"
     first = compare("built", None, "built.csv", None, opened({"id": [1]}), ["id"])
     assert first.summary() == "1 row: first version."
 
@@ -58,7 +58,7 @@ def test_an_allowed_alarm_becomes_a_note_but_a_faulty_key_never_does():
 
 
 def test_a_key_that_need_not_hold_gives_a_note():
-    review = reviewed({"id": [1, 2]}, {"id": [1, 1]}, key_must_hold=False)
+    review = reviewed({"id": [1, 2], "x": [3, 4]}, {"id": [1, 1], "x": [3, 4]}, key_must_hold=False)
     assert not review.alarming and not review.key_fault
     assert review.notes[0] == "In built.xpt, the key (id) repeats in 1 of 2 rows."
 

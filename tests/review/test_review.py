@@ -6,7 +6,7 @@ import hvti_assets as hvti
 from tests.review.tables import opened, reviewed
 from tests.support.converting import converted
 from tests.support.needs import SHARED
-from tests.support.studies import contents, make_study, patients, rebuild, write_sas
+from tests.support.studies import contents, make_study, patients, write_sas
 
 UNTIDY = SHARED / "untidy"
 
@@ -41,7 +41,12 @@ def test_a_review_counts_what_changed_and_writes_nothing(tmp_path):
     study = hvti.open_study(tmp_path)
     study.register()
     diff = study.diff("built", "built_20261013.parquet", "built_20261021.parquet")
-    assert diff.to_dict() == review.to_dict() | {"new": "built_20261021.parquet", "id": None}
+    assert diff.to_dict() == review.to_dict() | {
+        "new": "built_20261021.parquet",
+        "id": None,
+        "sets": [],
+        "settings_at": "",
+    }
     assert not study.review("built").changed
 
 
@@ -79,15 +84,17 @@ def test_a_wide_table_agrees_with_a_plain_comparison(tmp_path):
     assert len(review.changed_cells()) == edits.sum().sum()
 
 
-def test_without_a_key_rows_are_not_matched(tmp_path):
+def test_without_a_key_one_is_found(tmp_path):
     study = hvti.open_study(make_study(tmp_path, key=None))
     assert study.review().rows_old is None
     study.register()
-    rebuild(tmp_path)
+    write_sas(
+        tmp_path / "datasets/built.sas7bdat", patients(25).replace({41.0: 14.0}), "2026-10-21"
+    )
     review = study.review()
-    assert review.rows_changed is None and "no key" in str(review)
-    with pytest.raises(hvti.HvtiError, match="`key`"):
-        review.changed_cells()
+    assert (review.key, review.matched_by, review.rows_added) == ([], ["PID"], 5)
+    assert "Rows by key (PID), found in the data: 5 added" in str(review)
+    assert review.changed_cells().to_numpy().tolist() == [["P001", "age", 41, 14]]
 
 
 @pytest.mark.skipif(not UNTIDY.is_dir(), reason="the untidy files in ../shared are absent")

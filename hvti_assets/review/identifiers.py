@@ -1,0 +1,48 @@
+"""Columns that are named or shaped like a direct identifier."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hvti_assets.review.meanings import Meaning
+from hvti_assets.review.streaming import Values, is_missing, is_true
+from hvti_assets.sources.table import Column, type_name
+
+_NAMES = {
+    "a medical record number": Meaning(
+        r"mrn|medical record|(hospital|nhs|chi|chart|account|insurance|medicare) (no|num|number)",
+        r"^(pat|pt)?mrn|^nhsn(o|um)",
+    ),
+    "a national number": Meaning(
+        r"ssn|social security|national (id|insurance)|passport|licen[cs]e (no|num|number)"
+    ),
+    "a person's name": Meaning(
+        r"(first|last|given|family|middle|maiden|full|patient|pat|pt|subject) s? ?name"
+        r"|surname|forename|initials",
+        r"^(name|[fl]name|(first|last|full|pat|pt|patient)name)$",
+    ),
+    "a telephone number": Meaning(r"(tele|cell)?phone|fax|mobile (no|num|number)|tel"),
+    "an email address": Meaning(r"e ?mail"),
+    "an address": Meaning(r"address|addr|street|zip( ?code)?|post(al)? ?code"),
+    "a birth date": Meaning(r"dob|date of birth|birth ?(date|day|dt)", r"^brthdtc?$"),
+}
+_SHAPES = {
+    "a national number": r"^\d{3}-\d{2}-\d{4}$",
+    "a telephone number": r"^(\+\d[\d ().-]{8,}|(1[ -])?\(?\d{3}\)?[ .-] ?\d{3}[ .-]\d{4})$",
+    "an email address": r"^[^@\s]+@[^@\s]+\.[A-Za-z]{2,}$",
+}
+
+
+def identifier_in(column: Column, values: Values) -> str | None:
+    """Say how a column looks like an identifier, from its name, its label and some values."""
+    kind, present = type_name(column.type), int(np.count_nonzero(~is_missing(values)))
+    is_flag = kind == "logical" or (present >= 10 and len(pc.unique(values.drop_null())) <= 3)
+    for what, meaning in _NAMES.items():
+        if meaning.fits(column) and not is_flag:  # Such as "followed up by phone".
+            return f"named like {what}"
+    if kind == "text" and present:
+        text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
+        for what, shape in _SHAPES.items():
+            if 2 * np.count_nonzero(is_true(pc.match_substring_regex(text, shape))) >= present:
+                return f"shaped like {what}"
+    return None

@@ -1,0 +1,118 @@
+"""What a column's name and label suggest that it is.
+
+These are hints. Each sharpens a rule that also works without it, on the values alone.
+"""
+
+import re
+from typing import NamedTuple
+
+from hvti_assets.sources.table import Column
+
+
+class Meaning(NamedTuple):
+    """Patterns for the words of a name or a label, which are in lower case."""
+
+    words: str
+    name: str | None = None
+    """For the name alone, since short names run their words together."""
+
+    def fits(self, column: Column) -> bool:
+        in_name = self.name is not None and re.search(self.name, column.name.lower())
+        return bool(in_name) or self.is_in(f"{column.name} {column.label}")
+
+    def is_in(self, text: str) -> bool:
+        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)|[\W_]+", " ", text).lower()
+        return re.search(rf"\b({self.words})\b", spaced) is not None
+
+
+PATIENT = Meaning(
+    r"(patient|pat|pt|subject|subj|participant|person|case) (id|identifier|no|num|number|key)",
+    r"^(u?subj(ect)?|pat(ient)?|pt|participant|person|case)_?(id|no|num|nr)?$|^(pid|mrn|ccfid)$",
+)
+IDENTIFYING = Meaning(r"id|identifier|key|code|no|nr|num|number|uid|uuid", r"id$")
+"""It may tell rows apart: a patient's, or any other."""
+
+COUNTER = Meaning(
+    r"sequence (number|no)|row (number|no|id)|line (number|no)",
+    r"seq_?(no|num|nr)?$|^(_n_|obs|row|rowid|rownum|rowno|recno|index|idx)$",
+)
+COUNTER_OF_ANOTHER_TABLE = Meaning(r"idvarval|srcseq")
+
+OCCASION = Meaning(
+    r"visit|cycle|period|week|month|year|day|dose number|time ?point|wave|round|episode",
+    r"visit|tpt(num)?$",
+)
+"""A number that says when, and so measures nothing."""
+
+RESULT = Meaning(
+    r"results?|values?|findings?|scores?|comments?|notes?|severity|grade|outcome|status",
+    r"(orres|stres[cn]|valc?)$",
+)
+
+FOLLOW_UP = Meaning(
+    r"follow ?up|fup?|last|latest|current|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
+    r"|time to|(days|weeks|months|years|time) (since|on|in|alive)|censor(ed|ing)?|cut ?off|elapsed",
+    r"^(fu|iv_|cum)|futime|fudays|follow|dur[a-z]?$",
+)
+"""It grows from one build to the next."""
+
+TIME = Meaning(
+    r"dates?|dt|time|days?|weeks?|months?|years?|yrs?|quarter", r"(date|dt[cm]?|dy|year|days)$"
+)
+
+STAMP = Meaning(
+    r"extract(ed|ion)?|export(ed)?|build|built|run|batch|load(ed)?|refresh(ed)?|snapshot|version"
+    r"|as ?of|(time ?)?stamp|updated?|modified|cut ?off|data ?cut|release|delivery"
+)
+
+FIXED = Meaning(
+    r"sex|gender|fe?male|male|race|ethnic(ity)?|arm|treatment group|randomi[sz]ed|randomi[sz]ation"
+    r"|birth|dob|born|baseline|pre ?op(erative)?|surgery|surg|operation|enrol(l?ment|led)?|consent"
+    r"|height|weight|bmi|bsa|units?|site|cent(er|re)|hospital",
+    r"^(trt|trt\d*[pa]n?|(act)?arm(cd)?|brthdtc?)$",
+)
+"""It does not change with time."""
+
+AGE = Meaning(r"age")
+ARM = Meaning(r"arm|treatment|trt")
+UNIT = Meaning(r"units?")
+
+STATUS = Meaning(
+    r"status|state|outcome|disposition|ongoing|completed?|completers?|discontinu[a-z]+|resolved"
+    r"|withdr[a-z]+|events?|stage|phase",
+    r"(stat|stt|out)$",
+)
+EVENT = Meaning(
+    r"deaths?|dead|died|deceased|expired|mortality|event|relapsed?|recurrence|progression|stroke"
+    r"|re ?op(eration)?|readmi(tted|ssion)",
+    r"^dth",
+)
+"""As a column, one whose 1 or whose date is an event. As a value, the event itself."""
+DEATH = Meaning(r"deaths?|dead|died|deceased|expired", r"^dth")
+NO_EVENT = Meaning(r"cnsr|cens|censor(ed|ing)?|alive")
+"""Its 0 is the event."""
+
+OPEN = Meaning(
+    r"ongoing|pending|open|active|unknown|missing|not|awaiting|continuing|current|in progress"
+    r"|screen(ed|ing)|scheduled|planned|cut ?off|recovering|provisional|preliminary|draft|new"
+    r"|under|suspected|probable|hospitali[sz]ed|admitted"
+)
+"""A value that every row leaves in the end."""
+
+PART = Meaning(
+    r"site|cent(er|re)|hospital|clinic|country|region|institution|test|parameter|param|analyte"
+    r"|assay|lab",
+    r"^site|test(cd)?$|^param(cd)?$",
+)
+"""It divides a table into parts that may come from different sources or have different units."""
+
+
+def grows(column: Column) -> bool:
+    return FOLLOW_UP.fits(column) or STAMP.fits(column)
+
+
+def is_fixed(column: Column) -> bool:
+    """A word for time or for an event outweighs it, as in "days since surgery"."""
+    return FIXED.fits(column) and not any(
+        meaning.fits(column) for meaning in (FOLLOW_UP, STAMP, STATUS, EVENT)
+    )

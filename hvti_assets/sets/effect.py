@@ -1,0 +1,90 @@
+"""What a new version of a dataset would do to the analysis sets that are cut from it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from hvti_assets.errors import DeclarationError, HvtiError
+from hvti_assets.files.staging import private_folder
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.results import SetRecord
+from hvti_assets.review.matching import RowKey, match_rows
+from hvti_assets.review.sides import as_floats, open_sides
+from hvti_assets.sets.declaration import AnalysisSet, declared_set
+from hvti_assets.sets.selection import require_columns, require_expected, select_rows
+from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.table import Column
+
+_COUNTS = ("rows_old", "rows_new", "entered", "left", "events_old", "events_new", "events_undone")
+
+
+def sets_following(study: StudyFolder, dataset: str) -> Iterator[AnalysisSet]:
+    """Yield the sets that are cut from a dataset's current version. Status lists a mistaken one."""
+    for name in study.set_names:
+        try:
+            declared = declared_set(study, name)
+        except HvtiError:
+            continue
+        if declared.parent.name == dataset and not (declared.declaration.at or declared.refusal):
+            yield declared
+
+
+def effect_on(declared: AnalysisSet, old: Opened, new: Opened) -> SetRecord:
+    """Cut just the set's `id` and its events from both tables, and compare those."""
+    record = SetRecord(name=declared.name, **dict.fromkeys((*_COUNTS, "error")))
+    with private_folder() as scratch:
+        try:
+            require_columns(declared, new)
+            counts = _cut_members(declared, new, scratch / "new")
+            record.update(rows_new=counts["n"], events_new=counts.get("n_events"))
+            require_expected(declared, counts)
+        except DeclarationError as error:
+            record["error"] = str(error)
+        try:
+            counts = _cut_members(declared, old, scratch / "old")
+            record.update(rows_old=counts["n"], events_old=counts.get("n_events"))
+        except DeclarationError:  # Only the new table has what the set needs.
+            return record
+        if record.rows_new is not None:
+            with _opened(scratch / "old") as before, _opened(scratch / "new") as after:
+                record.update(_moves(declared, before, after))
+    return record
+
+
+def _cut_members(declared: AnalysisSet, parent: Opened, target: Path) -> dict[str, int]:
+    declaration = declared.declaration
+    names = [name.lower() for name in (*declaration.id, declaration.outcome) if name]
+    narrow = declaration.model_copy(update={"vars": list(dict.fromkeys(names))})
+    return select_rows(
+        replace(declared, declaration=narrow), parent.file, parent.columns, target
+    ).counts
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Opened]:
+    with pa.OSFile(str(path)) as source, pq.ParquetFile(source) as file:
+        columns = [Column.from_field(field) for field in file.schema_arrow]
+        yield Opened(file, columns, path.name, None, knows_special=False, source=source)
+
+
+def _moves(declared: AnalysisSet, old: Opened, new: Opened) -> dict[str, int]:
+    declaration = declared.declaration
+    with open_sides(old, new) as sides, match_rows(sides, RowKey(declaration.id)) as matching:
+        if matching is None:  # Its id has another type.
+            return {}
+        moves = {
+            "entered": new.n_rows - matching.n_matched,
+            "left": old.n_rows - matching.n_matched,
+        }
+        if declaration.outcome:
+            event, moves["events_undone"] = 0 if declaration.censor else 1, 0
+            for window in matching.windows([sides.pairs[declaration.outcome.lower()]]):
+                (outcome,) = window.columns
+                undone = (as_floats(outcome.old) == event) & (as_floats(outcome.new) != event)
+                moves["events_undone"] += int(np.count_nonzero(undone))
+    return moves

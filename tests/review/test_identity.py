@@ -1,0 +1,102 @@
+"""Rows are matched with no declared key, and whatever became of their counters."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hvti_assets.review import identity
+from hvti_assets.review.identity import Hints
+from tests.review.tables import reviewed
+
+
+def visits(n_rows, counter="aeseq", patient="subjid"):
+    """Return the first rows that were entered, sorted, and numbered within each patient."""
+    random = np.random.default_rng(2)
+    frame = pd.DataFrame(
+        {
+            patient: [f"S{i:03}" for i in random.integers(0, 60, 600)],
+            "term": random.choice([f"term {i}" for i in range(12)], 600),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(random.permutation(600), "D"),
+            "level": random.integers(80, 400, 600).astype(float),
+        }
+    )
+    frame = frame[:n_rows].sort_values([patient, "day"], ignore_index=True)
+    frame.insert(1, counter, frame.groupby(patient).cumcount() + 1.0)
+    return frame
+
+
+def counts(review):
+    return review.rows_added, review.rows_removed, review.rows_changed
+
+
+@pytest.mark.parametrize("counter", ["aeseq", "n"])
+@pytest.mark.parametrize("key", [[], ["subjid", "C"], ["subjid", "term", "day", "C"]])
+def test_a_renumbered_counter_is_no_change(any_length, counter, key):
+    old, new = visits(400, counter), visits(500, counter)
+    new.loc[new.day == old.day[7], "level"] += 1
+    review = reviewed(old, new, [counter if name == "C" else name for name in key])
+    assert counts(review) == (100, 0, 1) and not review.alarming
+    assert review.renumbered == [counter] and review.cells_changed == {"level": 1}
+    assert "level" not in review.matched_by and len(review.changed_cells()) == 1
+
+
+def test_a_long_table_is_surveyed_by_some_of_its_patients(monkeypatch):
+    monkeypatch.setattr(identity, "_SURVEYED_ROWS", 200)
+    review = reviewed(visits(400), visits(500), [])
+    assert counts(review) == (100, 0, 0) and review.renumbered == ["aeseq"]
+
+
+def test_a_declared_key_whose_counter_stands_still_is_kept():
+    review = reviewed(visits(400), visits(400), ["subjid", "aeseq"])
+    assert (review.matched_by, review.key_origin) == (["subjid", "aeseq"], "declared")
+
+
+def test_a_declared_key_must_hold_though_rows_are_matched_without_it():
+    new = visits(500)
+    new.loc[1, "aeseq"] = 1
+    assert reviewed(visits(400), new, ["subjid", "aeseq"]).key_fault
+
+
+def test_a_patient_that_runs_from_one_is_no_counter():
+    old = pd.DataFrame({"patient": range(1, 41), "code": [f"c{i}" for i in range(40)]})
+    review = reviewed(old, old.assign(code=np.roll(old.code, 1)), [])
+    assert review.matched_by == ["patient"] and review.columns[0].pattern == "misaligned"
+
+
+def test_a_visit_that_alone_tells_rows_apart_is_no_counter():
+    old = pd.DataFrame(
+        {"subjid": np.repeat(range(30), 2), "v": [1, 2] * 30, "x": np.arange(60) ** 0.5}
+    )
+    review = reviewed(old, old.assign(v=3 - old.v), ["subjid", "v"])
+    assert review.matched_by == ["subjid", "v"] and review.alarm_names == ["values_rewritten"]
+
+
+def test_the_patient_is_found_by_the_data_alone():
+    old, new = (visits(n, "b", "a").set_axis(list("abcde"), axis=1) for n in (400, 500))
+    assert counts(reviewed(old, new, [])) == (100, 0, 0)
+
+
+def test_rows_that_share_every_key_are_paired_by_their_values(any_length):
+    old = visits(400)[["subjid", "level"]].assign(level=lambda d: d.level + d.index / 1000)
+    new = old.sample(frac=1, random_state=1).reset_index(drop=True)
+    new.loc[0, "level"] = 90.5
+    review = reviewed(old, new, [])
+    assert counts(review) == (0, 0, 1) and review.ties_broken_by == ["level"]
+    assert review.changed_cells().new.tolist() == [90.5]
+
+
+def test_a_found_key_raises_alarms_and_refuses_nothing():
+    old = visits(400)
+    doubled = reviewed(old, pd.concat([old, old], ignore_index=True), [])
+    assert doubled.alarm_names == ["rows_repeated"] and not doubled.key_fault
+    repadded = reviewed(old, old.assign(subjid=old.subjid.str.replace("S", "S0")), [])
+    assert repadded.alarm_names == ["rows_lost"]
+
+
+@pytest.mark.parametrize(
+    ("defined", "origin"),
+    [(["SUBJID", "DAY"], "define.xml"), (["SUBJID", "TERM"], "data"), (["GONE"], "data")],
+)
+def test_a_defined_key_is_taken_only_if_it_holds(defined, origin):
+    review = reviewed(visits(400), visits(500), [], hints=Hints(defined_key=defined))
+    assert review.key_origin == origin and counts(review) == (100, 0, 0)

@@ -1,0 +1,242 @@
+"""What the gate says happened to a column, and what it holds."""
+
+import re
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from hvti_assets.review import sample
+from tests.review.tables import column_reviewed, reviewed
+
+N = 200
+
+
+def cohort(n=N):
+    random = np.random.default_rng(1)
+    return pd.DataFrame(
+        {
+            "id": [f"P{i}" for i in range(n)],
+            "site": random.choice(list("ABCDEFGHIJKL"), n),
+            "mass": random.normal(80, 12, n).round(1),
+            "other": random.normal(20, 3, n).round(2),
+            "start": [date(2020, 1, 1) + timedelta(int(d)) for d in random.integers(0, 900, n)],
+            "flag": (random.random(n) < 0.4).astype(float),
+            "span": random.integers(1, 900, n).astype(float),
+            "term": random.choice(["Atrial fibrillation", "Mitral stenosis", "Heart failure"], n),
+            "late": np.where(random.random(n) < 0.2, np.nan, random.normal(5, 1, n).round(2)),
+        }
+    )
+
+
+def after(old, key=("id",), **columns):
+    new = old.assign(**columns).sample(frac=1, random_state=0).reset_index(drop=True)
+    return reviewed(old, new, key)
+
+
+def moved(dates, days):
+    return [day + timedelta(days) for day in dates]
+
+
+REWRITES = [
+    (
+        "mass",
+        lambda d: d.mass * 2.2046,
+        "rescaled",
+        "mass: all 200 values were multiplied by 2.205.",
+    ),
+    ("span", lambda d: d.span / 30, "rescaled", "span: all 200 values were divided by 30."),
+    ("mass", lambda d: d.mass + 5, "offset", "mass: all 200 values rose by 5."),
+    (
+        "start",
+        lambda d: moved(d.start, 3653),
+        "offset",
+        "all 200 dates moved 3,653 days later, which is the gap between SAS's origin and R's.",
+    ),
+    (
+        "flag",
+        lambda d: 1 - d.flag,
+        "recoded",
+        "flag: recoded in all 200 rows; its two values changed places.",
+    ),
+    ("mass", lambda d: d.other, "exchanged", "mass: all 200 values are now those that other had."),
+    ("mass", lambda d: np.roll(d.mass, 1), "misaligned", "the same ones as before, in other rows."),
+    ("other", lambda d: d.other.round(1), "rounded", "were rounded to 1 decimal."),
+    ("term", lambda d: d.term.str[:14], "truncated", "lost their ends"),
+    ("mass", lambda d: d.mass.mask(d.index < 30), "blanked", "30 of 200 values became missing."),
+    (
+        "mass",
+        lambda d: np.sin(d.mass),
+        "rewritten",
+        "all 200 values were rewritten, and are all lower.",
+    ),
+]
+
+
+@pytest.mark.parametrize("key", [["id"], []])
+@pytest.mark.parametrize(("column", "change", "pattern", "sentence"), REWRITES)
+def test_a_rewritten_column_is_named_and_held(column, change, pattern, sentence, key):
+    review = after(cohort(), key, **{column: change})
+    (record,) = review.columns
+    assert (record.column, record.pattern, record.routine) == (column, pattern, False)
+    assert sentence in record.sentence and review.alarms[0] == record.sentence
+    assert review.alarms[0].name == (
+        "values_blanked" if pattern == "blanked" else "values_rewritten"
+    )
+
+
+@pytest.mark.parametrize(("column", "change", "pattern", "_"), REWRITES)
+def test_a_sample_of_a_long_table_gives_the_same_pattern(monkeypatch, column, change, pattern, _):
+    monkeypatch.setattr(sample, "SAMPLE_ROWS", 150)
+    review = after(cohort(), **{column: change})
+    assert review.columns[0].pattern == pattern and review.alarming
+    assert review.columns[0].changed == len(review.changed_cells())
+
+
+def test_routine_changes_pass_and_are_summed_up(any_length):
+    old = cohort().assign(made=date(2026, 1, 1))
+    review = after(
+        old,
+        span=old.span + 30 * (1 - old.flag),
+        flag=old.flag.mask(old.index < 15, 1),
+        late=old.late.fillna(old.other / 4),
+        mass=old.mass.mask(old.index % 50 == 0, old.mass[::-1].to_numpy()),
+        made=date(2026, 2, 1),
+    )
+    assert {record.column: record.pattern for record in review.columns} == {
+        **{"span": "grew", "flag": "moved_on", "made": "moved_on"},
+        **{"late": "filled", "mass": "corrected"},
+    }
+    assert not review.alarming and len(review.sentences()) == 1
+    grew = next(record for record in review.columns if record.column == "span")
+    assert grew.rose == grew.changed == (old.flag == 0).sum() and grew.fell == 0
+
+
+def test_the_worst_column_comes_first():
+    old = cohort()
+    review = after(old, span=old.span + 30 * (1 - old.flag), other=old.other * 10)
+    assert [record.column for record in review.columns] == ["other", "span"]
+
+
+@pytest.mark.parametrize(
+    ("change", "alarm"),
+    [
+        (lambda values: values * 2.2, "values_rewritten"),
+        (lambda values: values + 7, "values_rewritten"),
+        (lambda values: np.nan, "values_blanked"),
+    ],
+)
+def test_a_change_at_one_small_site_is_held(change, alarm):
+    old = cohort(1000).assign(site=lambda d: d.site.mask(d.index < 12, "Z"))
+    review = after(old, mass=old.mass.mask(old.site == "Z", change(old.mass)))
+    assert review.alarm_names == [alarm] and review.alarms[0].endswith("for one value of site.")
+    assert "Z" not in str(review)
+
+
+def test_follow_up_that_grew_and_changed_its_unit_is_held():
+    old = cohort()
+    review = after(old, span=(old.span + 30 * (1 - old.flag)) * 12)
+    assert review.columns[0].pattern == "rescaled"
+
+
+def test_one_patients_correction_on_many_rows_is_no_pattern():
+    old = pd.DataFrame({"id": np.repeat(range(8), 20), "visit": [*range(20)] * 8})
+    old["age"] = 50.0 + old.id
+    review = after(old, ["id", "visit"], age=old.age.mask(old.id == 3, 87))
+    assert not review.alarming and review.columns[0].pattern == "corrected"
+
+
+@pytest.mark.parametrize("change", [lambda x: x * 1.375, lambda x: x + 37.5])
+def test_the_size_of_a_few_patients_change_is_not_shown(change):
+    old = [61.0, 72, 83, 94, 55, 66, 77, 88, 99]
+    review = column_reviewed(old, [change(x) for x in old])
+    assert review.alarming and not re.search("375|37.5", str(review.to_dict()))
+    old.append(50.0)
+    assert re.search("375|37.5", column_reviewed(old, [change(x) for x in old]).alarms[0])
+
+
+@pytest.mark.parametrize("value", [0, 999, 5.0123])
+def test_missing_values_that_all_become_one_number_are_held(value):
+    old = cohort()
+    assert after(old, late=old.late.fillna(value)).alarm_names == ["missing_filled"]
+
+
+def test_a_category_that_is_gone_is_held_and_not_named(any_length):
+    old = cohort(400)
+    review = reviewed(old, old[old.site != "C"].reset_index(drop=True))
+    assert "category_gone" in review.alarm_names
+    assert review.alarms[-1] == "site: a value that several patients had is gone."
+
+
+def test_a_status_may_empty():
+    old = cohort().assign(state=lambda d: np.where(d.index < 30, "ONGOING", "COMPLETED"))
+    review = after(old, state="COMPLETED")
+    assert not review.alarming and review.columns[0].pattern == "moved_on"
+
+
+def test_most_of_a_small_sites_rows_may_not_go():
+    old = cohort(1000).assign(site=lambda d: d.site.mask(d.index < 40, "Z"))
+    review = reviewed(old, old[36:].reset_index(drop=True))
+    assert review.alarms == ["Most rows were lost for one value of site."]
+
+
+@pytest.mark.parametrize(
+    ("column", "change", "is_held"),
+    [
+        ("mass", lambda d: d.mass * 2.2, True),
+        ("mass", lambda d: d.mass / 100, True),
+        ("start", lambda d: moved(d.start, 3653), True),
+        ("start", lambda d: moved(d.start, 900), False),
+        ("span", lambda d: d.span / 30, False),
+        ("mass", lambda d: d.mass, False),
+    ],
+)
+def test_new_rows_that_are_unlike_the_old(column, change, is_held):
+    table = cohort(N + 20)
+    new = pd.concat([table[:N], table[N:].assign(**{column: change})])
+    assert reviewed(table[:N], new).alarm_names == (["values_shifted"] if is_held else [])
+
+
+@pytest.mark.parametrize(
+    ("change", "alarm"),
+    [
+        (lambda d: d.assign(mass=d.mass * 2.2), "values_shifted"),
+        (lambda d: d.assign(mass=d.mass.mask(d.index < 60)), "values_blanked"),
+        (lambda d: d.assign(late=d.late.fillna(0)), "missing_filled"),
+        (lambda d: d.assign(flag=d.flag * 0), "category_gone"),
+        (lambda d: pd.concat([d, d[:3]], ignore_index=True), "rows_repeated"),
+        (lambda d: cohort(N + 20)[list(d)], None),
+    ],
+)
+def test_what_is_seen_where_no_rows_can_be_matched(change, alarm):
+    old = cohort()[["mass", "other", "flag", "late"]]
+    review = reviewed(old, change(old), [])
+    assert review.rows_changed is None and not review.matched_by
+    assert alarm in review.alarm_names if alarm else not review.alarming
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "is_held"),
+    [
+        ("PatientName", [f"N{i}" for i in range(N)], True),
+        ("mrn", range(N), True),
+        ("x1", [f"123-45-{i:04}" for i in range(N)], True),
+        ("x2", [f"p{i}@example.org" for i in range(N)], True),
+        ("drug_name", [f"N{i}" for i in range(N)], False),
+        ("seen_by_phone", [0, 1] * (N // 2), False),
+    ],
+)
+def test_a_new_column_that_looks_like_an_identifier(name, values, is_held):
+    review = after(cohort(), **{name: list(values)})
+    assert review.alarm_names == (["identifier_added"] if is_held else [])
+
+
+def test_an_alarm_is_allowed_for_just_the_columns_named():
+    old = cohort()
+    review = after(old, mass=old.mass * 2, other=old.other * 3)
+    review.allow([{"values_rewritten": ["MASS"]}, {"values_blanked": ["other"]}])
+    assert [alarm.columns for alarm in review.alarms] == [["other"]]
+    assert review.notes == [
+        "Allowed (values_rewritten): mass: all 200 values were multiplied by 2."
+    ]
