@@ -91,7 +91,9 @@ def _counts(outcome: Outcome | None) -> list[str]:
     review = outcome.review if outcome and not outcome.exception else None
     if review is None or review.old is None or not review.changed:
         return []
-    return [f"{count(review.rows_new, 'row')}: {describe_counts(review.counts())}."]
+    counts = f"{count(review.rows_new, 'row')}: {describe_counts(review.counts())}."
+    # The alarms of a held table follow, and say what happened.
+    return [counts] if outcome and outcome.is_stopped else [counts, *review.sentences()]
 
 
 def _tell(out: Output, outcome: Outcome) -> None:

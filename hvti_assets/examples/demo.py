@@ -53,6 +53,7 @@ def _write_deliveries(folder: Path) -> None:
     mistyped = _with_cell(dm, row=7, column="AGE", text="17")
     other_arm = {"Warfarin": "Apixaban", "Apixaban": "Warfarin"}
     swapped = [[other_arm.get(cell, cell) for cell in row] for row in dm]
+    crossed = [swapped[n] if n in (1, 2) else row for n, row in enumerate(dm)]
     late_event = ["040", "Dizziness", "0", "2025-11-03"]
     named = _with_cell(
         [*ae, late_event], row=len(ae), column="TERM", text="Dizziness (MRN 0000000)"
@@ -65,6 +66,7 @@ def _write_deliveries(folder: Path) -> None:
         "june": {"dm_20250630": mistyped, "ae_20250630": _until(ae, "2025-06-30")},
         "september": {"dm_20250930": dm, "ae_20250930": ae},
         "october": {"dm_20251031": swapped},
+        "october_again": {"dm_20251031": crossed},
         "november": {"ae_20251128": named},
         "december": {"ae_20251212": [*ae, late_event]},
     }

@@ -256,7 +256,8 @@ class DatasetArrival(Arrival):
             effects = [effect_on(declared, current, table) for declared in sets]
         for declared, effect in zip(sets, effects, strict=True):
             used = {name.lower() for name in declared.declaration.vars}
-            may_differ = any(name.lower() in used for name in review.cells_changed)
+            changed = (*review.cells_changed, *(one["column"] for one in review.type_changes))
+            may_differ = any(name.lower() in used for name in changed)
             may_differ = may_differ or review.rows_changed is None
             if (
                 may_differ

@@ -121,7 +121,7 @@ def _append(path: Path, lines: bytes) -> None:
 _HINTS = """
 # Every .sas7bdat and .xpt file in the datasets folder is a dataset. To go further:
 #
-# key: pid                # the main dataset's; with it, a review compares rows and cells
+# key: pid                # the main dataset's; a table in which it repeats is refused
 # analysis_sets:
 #   adults:
 #     id: pid

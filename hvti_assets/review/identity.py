@@ -154,7 +154,7 @@ class _Survey:
         return self._identity(key, origin, counters)
 
     def merit(self, found: Identity) -> float:
-        """Judge a guess by how far the rows that it pairs agree: 1 if wholly, and 0 if it is no use.
+        """Judge a guess by how far the rows that it pairs agree: 1 if wholly, and 0 if useless.
 
         Text or an id that both tables have is of some use, however the other columns differ.
         """

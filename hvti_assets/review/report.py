@@ -453,6 +453,8 @@ def _routine_sentences(columns: Sequence[ColumnRecord]) -> list[str]:
 def _set_parts(review: Review) -> list[Part]:
     if not review.changed:
         return [f"{review.set}: no newer file of {review.dataset} is waiting."]
+    if review.old is None:
+        return [f"{review.set}: {review.dataset} has no version to compare {review.new} with."]
     undone = [
         Emphasis(a) for a in review.alarms if a.name == "events_undone" and f" {review.set}, " in a
     ]

@@ -71,7 +71,7 @@ def test_a_programmers_week(root):
     [
         ("register", "bilt"),
         ("history", "nope"),
-        ("review", "adults"),
+        ("review", "adolts"),
         ("diff", "built", "a", "b"),
         ("sync",),
         ("snapshot", "master.yml"),

@@ -136,7 +136,9 @@ def test_a_rebuilt_master_waits_and_its_child_stays_fresh(tmp_path, deploy):
     dagster.materialize()
     build = next((tmp_path / "studies/master_cardiac").glob("*/built.sas7bdat"))
     rows = pyreadstat.read_sas7bdat(build)[0]
-    write_sas(build, rows.iloc[[*range(len(rows)), 0]], str(date.today() + timedelta(1)))
+    rows = rows.iloc[[*range(len(rows)), 0]].reset_index(drop=True)
+    rows.loc[0, "age"] += 1
+    write_sas(build, rows, str(date.today() + timedelta(1)))
     dagster.tick()
     assert dagster.statuses() == {parent: "STALE", child: "FRESH"}
     dagster.materialize(parent)

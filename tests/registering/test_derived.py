@@ -249,7 +249,9 @@ def test_an_edit_of_an_earlier_version_is_as_old_as_that_version(study):
     study.save("scores", study.load("built"), parents="built")
     editor = hvti.open_study(study.root)
     earlier = editor.load("scores", version=first)
-    editor.save("scores", pd.concat([earlier, earlier[:5]]))
+    editor.save(
+        "scores", pd.concat([earlier, patients(25).rename(columns=str.lower)[20:].assign(age=50.0)])
+    )
     assert states(study)["scores"] == "stale"
     assert [use.name for use in study.uses("scores", first)] == ["scores"]
 

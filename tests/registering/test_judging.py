@@ -116,8 +116,8 @@ def test_a_key_comes_from_define_xml(tmp_path, define, place):
     study = hvti.open_study(root)
     for n, day in ((30, "2026-10-13"), (36, "2026-10-21")):
         if place == "zip":
-            (root / "incoming").mkdir(parents=True, exist_ok=True)
-            with zipfile.ZipFile(root / f"incoming/{day}.zip", "w") as archive:
+            (root / "input_files").mkdir(parents=True, exist_ok=True)
+            with zipfile.ZipFile(root / f"input_files/{day}.zip", "w") as archive:
                 archive.write(write_sas(tmp_path / "lb.xpt", labs(n), day), "lb.xpt")
                 archive.writestr("sdtm/define-2.xml", define)
         else:

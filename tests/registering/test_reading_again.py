@@ -27,7 +27,9 @@ def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, mo
     advice = command("verify", "--deep", "--study", tmp_path, status=1).stdout
     assert "`hvti register built --reconvert`" in advice
 
-    (record,) = command_json("register", "built", "--reconvert", "--study", tmp_path)
+    again = ("register", "built", "--reconvert", "--study", tmp_path)
+    (held,) = command_json(*again, status=1)
+    (record,) = command_json(*again, "--accept", held["review_id"])
     assert (
         record["review"]["cells_changed"] == {"Dead": 20} and "hvti withdraw" in record["notes"][0]
     )
