@@ -23,7 +23,7 @@ examples: install
 install: .venv/.has-core
 
 # Rebuilds an example's SAS file. DATASET=echo rebuilds the one that is registered by itself,
-# and DATASET=master the master's.
+# DATASET=master the master's, and DATASET=mistake makes a build that is held.
 rebuild: install
 	$(BIN)/hvti demo studies --rebuild $(or $(DATASET),built)
 

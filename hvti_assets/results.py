@@ -328,6 +328,9 @@ class ChangeRecord(Record):
     summary: str
     review: dict[str, Any] | None
 
+    report: Shown | None = None
+    """The review itself. It is not a key."""
+
 
 LoadState = Literal["current", "waiting", "stale", "earlier", "pinned", "withdrawn", "working"]
 

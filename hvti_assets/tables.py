@@ -15,6 +15,13 @@ class Emphasis(str):
     """A line that should stand out."""
 
 
+class Share(float):
+    """A share from 0 to 1, which HTML shows with a bar."""
+
+    def __str__(self) -> str:
+        return "under 1%" if 0 < self < 0.01 else f"{self:.0%}"
+
+
 Part = str | Grid
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -60,12 +67,20 @@ def as_text(parts: Sequence[Part]) -> str:
     return re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip("\n")
 
 
+def _cell_html(cell: object) -> str:
+    if not isinstance(cell, Share):
+        return html.escape(plain(cell))
+    filled = f"linear-gradient(to right, #0b63b6 {max(cell, 0.02):.0%}, #d9dde3 0)"
+    bar = f"display:inline-block;width:100px;height:9px;background:{filled}"
+    return f'<span style="{bar}"></span>&nbsp;{cell}'
+
+
 def as_html(parts: Sequence[Part]) -> str:
     def row_html(tag: str, cells: Sequence[object], numeric: list[bool]) -> str:
         sides = ("right" if right else "left" for right in numeric)
         return "<tr>{}</tr>".format(
             "".join(
-                f'<{tag} style="text-align:{side}">{html.escape(plain(cell))}</{tag}>'
+                f'<{tag} style="text-align:{side}">{_cell_html(cell)}</{tag}>'
                 for cell, side in zip(cells, sides, strict=True)
             )
         )

@@ -22,6 +22,7 @@ LAYERS = [
     "registering",
     "sets masters",
     "review",
+    "pages",
     "registry",
     "sources",
     "rules",

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
@@ -24,7 +24,9 @@ from hvti_assets.results import Finding
 
 if TYPE_CHECKING:
     from hvti_assets.master import Master
+    from hvti_assets.pages.page import Page
     from hvti_assets.registry.layout import Place
+    from hvti_assets.review.page import Unreviewed
     from hvti_assets.review.report import Review
     from hvti_assets.study import Study
 
@@ -172,44 +174,89 @@ _out_option = click.option(
     "file",
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Write the changed cells and rows, which are patient data, to a .csv, .xlsx or .parquet.",
+    help="Write the page, with pictures, to a .html; or all the changed cells and rows to a .csv, "
+    ".xlsx or .parquet. They are patient data.",
+)
+open_option = click.option(
+    "--open", "must_open", is_flag=True, help="Show the page in the browser."
 )
 
 
-def _show(out: Output, compare: Callable[[], Review], file: Path | None) -> None:
-    if file:
-        from hvti_assets.review.saving import check_target
+class _Wanted(NamedTuple):
+    """What `--out` and `--open` ask for."""
 
-        check_target(file.expanduser())
-    report = compare()
+    file: Path | None
+    must_open: bool
+
+    @classmethod
+    def checked(cls, file: Path | None, must_open: bool) -> _Wanted:
+        from hvti_assets.review.page import check_target
+
+        if file:
+            check_target(file := file.expanduser())
+        return cls(file, must_open)
+
+    @property
+    def cells_file(self) -> Path | None:
+        from hvti_assets.review.page import is_page
+
+        return None if self.file is None or is_page(self.file) else self.file
+
+    def write(
+        self,
+        out: Output,
+        reviews: Sequence[Review],
+        title: str | None = None,
+        others: Sequence[Unreviewed] = (),
+    ) -> None:
+        from hvti_assets.review.page import page_of
+
+        if self.cells_file:
+            saved = reviews[0].save(self.cells_file)
+            out.say(f"Wrote the changed cells and rows to {saved}. They are patient data.")
+        page_file = None if self.cells_file else self.file
+        if page_file or self.must_open:
+            write_page(out, page_of(reviews, title, others), page_file, self.must_open)
+
+
+def write_page(out: Output, page: Page, file: Path | None, must_open: bool) -> None:
+    written = page.save(file) if file and not must_open else page.open(file)
+    out.say(f"Wrote the page to {written}. It holds patient data.")
+
+
+def _show(out: Output, report: Review, wanted: _Wanted) -> None:
     out.say(report)
-    if file:
-        out.say(f"Wrote the changed cells and rows to {report.save(file)}. They are patient data.")
+    wanted.write(out, [report])
     out.finish(report.to_dict())
 
 
 @click.command()
 @click.argument("name", required=False)
 @_out_option
+@open_option
 @study_or_master_command
-def review(out: Output, study: Study | Master, name: str | None, file: Path | None) -> None:
+def review(
+    out: Output, study: Study | Master, name: str | None, file: Path | None, must_open: bool
+) -> None:
     """Show what a rebuild changed, writing nothing. With no NAME, all that is waiting.
 
     For an analysis set, show what its parent's rebuild would do to it.
     """
     from hvti_assets.master import Master
+    from hvti_assets.review.page import Unreviewed
 
+    wanted = _Wanted.checked(file, must_open)
     if isinstance(study, Master):
-        return _show(out, study.review, file)
+        return _show(out, study.review(), wanted)
     if name:
-        return _show(out, lambda: study.review(name), file)
+        return _show(out, study.review(name), wanted)
     names = study.reviewable()
-    if file and len(names) != 1:
-        raise click.UsageError("--out is for one dataset. Give its NAME.")
-    if file:
-        return _show(out, lambda: study.review(names[0]), file)
+    if wanted.cells_file and len(names) != 1:
+        raise click.UsageError("--out is for one dataset, unless it is a .html. Give its NAME.")
+    if wanted.cells_file:
+        return _show(out, study.review(names[0]), wanted)
     reports: list[Review] = []
-    documents = []
+    documents, failed = [], []
     for waiting in names:
         try:
             reports.append(study.review(waiting))
@@ -217,11 +264,15 @@ def review(out: Output, study: Study | Master, name: str | None, file: Path | No
         except HvtiError as error:
             out.complain(f"{waiting}: error: {error}")
             documents.append({"dataset": waiting, "error": str(error)})
+            failed.append(Unreviewed(waiting, "Unreadable", str(error)))
     reports.sort(key=lambda report: not report.alarming)
     overview = "\n".join(f"{report.dataset}: {report.summary()}" for report in reports)
     details = [str(report) for report in reports if report.changed]
     out.say("\n\n".join([overview, *details]) if names else "No newer file is waiting.")
-    return out.finish(documents, len(reports) < len(names))
+    if names:
+        is_one = len(names) == len(reports) == 1
+        wanted.write(out, reports, None if is_one else f"What is waiting in {study.name}", failed)
+    return out.finish(documents, bool(failed))
 
 
 @click.command()
@@ -231,6 +282,7 @@ def review(out: Output, study: Study | Master, name: str | None, file: Path | No
 @click.option("--from", "since", metavar="TAG", help="Compare the whole study with this tag.")
 @click.option("--to", "until", metavar="TAG", help="With --from. Default: the study as it stands.")
 @_out_option
+@open_option
 @study_command
 def diff(
     out: Output,
@@ -241,16 +293,24 @@ def diff(
     since: str | None,
     until: str | None,
     file: Path | None,
+    must_open: bool,
 ) -> None:
     """Show what changed from version OLD to NEW, by default the last two, or since a tag."""
+    from hvti_assets.review.page import Unreviewed
+    from hvti_assets.review.report import Review
+
+    wanted = _Wanted.checked(file, must_open)
     if since is None:
         if name is None or until:
             raise click.UsageError("Give a NAME, or --from TAG for the whole study.")
-        return _show(out, lambda: study.diff(name, old, new), file)
-    if old or (file and not name):
-        raise click.UsageError("--from takes no versions, and --out needs a NAME.")
+        return _show(out, study.diff(name, old, new), wanted)
+    if old or (wanted.cells_file and not name):
+        raise click.UsageError("--from takes no versions, and --out needs a NAME or a .html.")
     if name:
-        return _show(out, lambda: study.diff(name, *study.tagged(name, since, until)), file)
+        return _show(out, study.diff(name, *study.tagged(name, since, until)), wanted)
     changes = study.changes(since, until)
     out.say(changes)
+    reviews = [one.report for one in changes if isinstance(one.report, Review)]
+    others = [Unreviewed(c.name, c.change.capitalize(), c.summary) for c in changes if not c.report]
+    wanted.write(out, reviews, f"{study.name}: {changes.footer[0].rstrip('.')}", others)
     return out.finish(changes)

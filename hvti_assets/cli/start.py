@@ -137,7 +137,7 @@ def init(out: Output, folder: Path, git_files: bool) -> None:
 @click.argument("folder", type=_FOLDER, metavar="DIR")
 @click.option(
     "--rebuild",
-    type=click.Choice(["built", "echo", "master"]),
+    type=click.Choice(["built", "mistake", "echo", "master"]),
     is_flag=False,
     flag_value="built",
     help="Instead, rebuild a SAS file of the valve study or its master, as a programmer would.",
@@ -151,7 +151,7 @@ def demo(out: Output, folder: Path, rebuild: str | None) -> None:
     if rebuild:
         out.say(f"Rebuilt {rebuild_example(folder, rebuild)}.")
         master = shlex.quote(str(folder / "master_valve"))
-        step = f"snapshot {master}" if rebuild == "master" else f"review --study {shown}"
+        step = f"snapshot {master}" if rebuild == "master" else f"review --open --study {shown}"
         out.say(f"Watch the UI, or run `hvti {step}`.")
     else:
         out.say(f"Wrote {', '.join(write_examples(folder))} in {folder}.")

@@ -86,7 +86,7 @@ def _say_how_to_accept(out: Output, reviews: list[Review], command: str, request
 
 def _counts(outcome: Outcome | None) -> list[str]:
     """Return the review's counts, unless a first version or a refusal leaves none worth saying."""
-    from hvti_assets.review.report import describe_counts
+    from hvti_assets.review.wording import describe_counts
 
     review = outcome.review if outcome and not outcome.exception else None
     if review is None or review.old is None or not review.changed:

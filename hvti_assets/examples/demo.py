@@ -128,7 +128,10 @@ def write_examples(folder: Path) -> tuple[str, ...]:
 
 
 def rebuild_example(folder: Path, dataset: str) -> Path:
-    """Add patients to `built` or `echo` of the valve study, or to `master`, the valve master."""
+    """Add patients to `built` or `echo` of the valve study, or to `master`, the valve master.
+
+    A `mistake` is a rebuild of `built` that has gone wrong.
+    """
     if dataset == "master":
         master = folder / "master_valve"
         if not is_example_master(master):
@@ -138,8 +141,8 @@ def rebuild_example(folder: Path, dataset: str) -> Path:
     declared = read_yaml(config) if config.exists() else None
     if not isinstance(declared, dict) or declared.get("synthetic_example") is not True:
         raise _not_the_example(config.parent, "study")
-    path = config.parent / "datasets" / f"{dataset}.sas7bdat"
-    write_dataset(path, next_build(path))
+    path = config.parent / "datasets" / ("echo.sas7bdat" if dataset == "echo" else "built.sas7bdat")
+    write_dataset(path, next_build(path), with_mistakes=dataset == "mistake")
     return path
 
 

@@ -115,7 +115,7 @@ def _echoes(number: int) -> list[dict[str, object]]:
     ]
 
 
-def write_dataset(path: Path, build: int) -> None:
+def write_dataset(path: Path, build: int, with_mistakes: bool = False) -> None:
     """Write built.sas7bdat or echo.sas7bdat as it stands after so many rebuilds."""
     numbers = range(1, _FIRST_PATIENTS + _PATIENTS_PER_BUILD * build + 1)
     if path.stem == "echo":
@@ -123,6 +123,12 @@ def write_dataset(path: Path, build: int) -> None:
         write_sas(path, frame, _LABELS, date_column="ECHO_DT")
         return
     frame = pd.DataFrame([_patient(number, build) for number in numbers])
+    if (
+        with_mistakes
+    ):  # The mitral patients' creatinine is in other units, and the sexes are swapped.
+        frame.loc[frame.VALVE == "Mitral", "CREAT"] *= 88.4
+        frame["CREAT"] = frame.CREAT.round(2)
+        frame["SEX"] = frame.SEX.map({"F": "M", "M": "F"})
     numbers_and_codes = [lvef if isinstance(lvef, str) else float(lvef) for lvef in frame["LVEF"]]
     frame["LVEF"] = pd.Series(numbers_and_codes, dtype=object)
     write_sas(path, frame, _LABELS, date_column="DT_OP", special_missing={"LVEF": ["N"]})

@@ -9,9 +9,9 @@ from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.results import KeyRecord, Records
+from hvti_assets.review.findings import in_yaml
 from hvti_assets.review.identity import identify
 from hvti_assets.review.keys import key_problem
-from hvti_assets.review.report import in_yaml
 from hvti_assets.review.sides import open_sides
 
 _ORIGINS = {"define.xml": "from define.xml", "data": "found in the data"}

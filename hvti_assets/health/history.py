@@ -31,7 +31,7 @@ from hvti_assets.results import (
     UseRecord,
     VersionRecord,
 )
-from hvti_assets.review.report import describe_counts
+from hvti_assets.review.wording import describe_counts
 
 # The versions of one dataset, set or master, and the log of a whole study.
 
@@ -199,7 +199,9 @@ def _change(
     if purged := [version.parquet for version in (before, after) if version.is_purged]:
         return ChangeRecord(row, summary=f"Not compared, since {purged[0]} was purged.")
     review = diff(table, before, after)
-    return ChangeRecord(row, summary=review.summary(), review=review.to_dict())
+    row = ChangeRecord(row, summary=review.summary(), review=review.to_dict())
+    row.report = review
+    return row
 
 
 # What rests on a version: tags, cuts, derived versions, exports and saved provenance records

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -26,6 +27,7 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Table, table_of, withdrawal_notice
 from hvti_assets.registry.version import Keys, Reference, SourceRecord, Version
 from hvti_assets.results import Allowance
+from hvti_assets.review.findings import Gate
 from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
 from hvti_assets.sets.effect import effect_on, sets_following
@@ -87,8 +89,7 @@ class Arrival(ABC):
     key: Sequence[str]
     key_must_hold = True
     allow: Sequence[Allowance]
-    settings_at: str
-    """Where `allow` is written, for messages."""
+    gate: Gate
     needs_a_person: bool
     """Whether it is under `register: review`."""
     others: Sequence[Version]
@@ -190,7 +191,10 @@ class DatasetArrival(Arrival):
         super().__init__(table_of(study, dataset), label)
         self.study, self.dataset, self.key = study, dataset, dataset.key
         self.allow, self.needs_a_person = dataset.rules.allow, dataset.policy == "review"
-        self.settings_at = f"pipeline.datasets.{dataset.name} in {CONFIG_NAME}"
+        self.gate = Gate(
+            shlex.join(["hvti", "register", dataset.name, "--study", str(study.root)]),
+            f"pipeline.datasets.{dataset.name} in {CONFIG_NAME}",
+        )
         self.others = [*dataset.versions[1:], *dataset.withdrawn]
         self.alongside: Mapping[str, Converted] = {}
         """The other tables of its delivery, which it may refer to."""

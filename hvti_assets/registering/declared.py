@@ -10,8 +10,8 @@ from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.review.checks import run_checks
+from hvti_assets.review.findings import CheckResult, Opener
 from hvti_assets.review.keys import key_problem
-from hvti_assets.review.report import CheckResult, Opener
 from hvti_assets.sources.convert import Converted, open_converted
 from hvti_assets.sources.parquet.reader import Opened
 

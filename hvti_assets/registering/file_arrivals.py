@@ -31,6 +31,7 @@ from hvti_assets.registry.source import changed_files, file_change
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import table_of
 from hvti_assets.registry.version import Keys, SourceRecord, Version
+from hvti_assets.review.findings import Gate
 from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import convert, require_unchanged
@@ -175,7 +176,7 @@ class MasterArrival(_FromFile):
         self.stamp = require_stamp(config, config.current_file)
         self.options = replace(master.options, chunk_rows=chunk_rows)
         self.key, self.allow = config.keys[PRIMARY], config.allow
-        self.settings_at = f"`pipeline` in {config.path.name}"
+        self.gate = Gate(master.command, f"pipeline in {config.path.name}")
         self.needs_a_person = config.register == "review"
         self.others = [snapshot.version for snapshot in master.earlier]
 

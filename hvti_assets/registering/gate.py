@@ -293,6 +293,7 @@ def standing_review(arrival: Arrival) -> Review | None:
     if kept is None or not kept.is_review_current() or not kept.fits():
         return None
     review = kept.review
+    review.stands_at(arrival.gate)
     review.allow(arrival.allow)
     return review
 
@@ -326,7 +327,7 @@ def _examine(
             comparison = _compare(arrival, converted, table)
         review = Review.from_dict(comparison.to_dict())
         review.id = arrival.review_id(converted.source_sha256)
-        review.settings_at = arrival.settings_at
+        review.stands_at(arrival.gate)
         if review.changed:
             arrival.add_alarms(review, conversion, table)
             review.allow(arrival.allow)

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
+from hvti_assets.review.findings import CheckResult, Opener
 from hvti_assets.review.keys import count_parts, distinct_keys, key_table, number_keys, part_of
-from hvti_assets.review.report import CheckResult, Opener
 from hvti_assets.review.sides import Pair, lost_in_cast
 from hvti_assets.review.streaming import (
     Buckets,

@@ -16,12 +16,13 @@ from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import ColumnRecord, Pattern
 from hvti_assets.review import populations
+from hvti_assets.review.findings import Alarm, Change, Opener, titled
 from hvti_assets.review.identity import Hints, Identity, identify
 from hvti_assets.review.keys import key_problem
 from hvti_assets.review.matching import Matched, MatchedWindow, Matching, RowKey, match_rows
 from hvti_assets.review.meanings import PART
 from hvti_assets.review.patterns import Tally, judge
-from hvti_assets.review.report import Alarm, Change, Opener, Review, titled
+from hvti_assets.review.report import Review
 from hvti_assets.review.sample import Sample
 from hvti_assets.review.sides import (
     Pair,

@@ -6,7 +6,7 @@ These are hints. Each sharpens a rule that also works without it, on the values 
 import re
 from typing import NamedTuple
 
-from hvti_assets.sources.table import Column
+from hvti_assets.sources.table import Column, type_name
 
 
 class Meaning(NamedTuple):
@@ -108,7 +108,9 @@ PART = Meaning(
 
 
 def grows(column: Column) -> bool:
-    return FOLLOW_UP.fits(column) or STAMP.fits(column)
+    """A stamp's word says little of a number, as "viral load" and "modified Rankin" show."""
+    is_time = type_name(column.type) != "number" or TIME.fits(column)
+    return FOLLOW_UP.fits(column) or (is_time and STAMP.fits(column))
 
 
 def is_fixed(column: Column) -> bool:

@@ -276,10 +276,11 @@ def _stamp(cells: _Cells) -> _Routine:
         return None
     is_constant = len(distinct(cells.old)) == len(distinct(cells.new)) == len(cells.old_values) == 1
     is_flag = column.kind == "number" and {cells.old[0], cells.new[0]} <= {0, 1}
-    if cells.is_named(meanings.STAMP):
-        is_stamp = column.kind != "date" or bool(np.median(cells.steps) <= 3 * _LONGEST_STEP)
+    is_named = cells.is_named(meanings.STAMP)
+    if is_named and column.kind == "date":  # Each row may have its own.
+        is_stamp = bool(np.median(cells.steps) <= 3 * _LONGEST_STEP)
     else:
-        is_stamp = is_constant and not is_flag and not meanings.is_fixed(column.column)
+        is_stamp = is_constant and (is_named or not (is_flag or meanings.is_fixed(column.column)))
     if not is_stamp or cells.tally.had == 1:
         return None
     words = f" moved on in {cells.counted('row')}, as a stamp does."
@@ -340,7 +341,7 @@ def _grew(cells: _Cells) -> _Routine:
         fits &= (cells.steps <= _LONGEST_STEP) | (is_late & is_soon)
     if np.mean(fits) < (0.6 if is_named else _MOST) or (len(cells.old) < 3 and not is_named):
         return None
-    if cells.share >= 0.97:
+    if cells.share >= 0.97 and not (is_named and cells.is_named(meanings.STAMP)):
         by_one_amount = np.mean(np.isclose(cells.steps, np.median(cells.steps))) >= 0.97
         if not is_named and (by_one_amount or len(cells.old) >= 30):
             return None

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from hvti_assets.errors import count
 from hvti_assets.results import AlarmName
 from hvti_assets.review import meanings
+from hvti_assets.review.findings import Alarm, titled
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.keys import count_repeated_rows
-from hvti_assets.review.report import Alarm, titled
 from hvti_assets.review.sample import (
     FEW_PATIENTS,
     Grouping,

@@ -2,10 +2,7 @@
 
 import codecs
 import csv
-import os
 import re
-import stat
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from datetime import date
@@ -18,10 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from hvti_assets.errors import HvtiError, file_errors
-from hvti_assets.files.disk import rename, sync_file
+from hvti_assets.errors import HvtiError
+from hvti_assets.files.private_file import private_draft, require_free
 from hvti_assets.review.changed_data import CELL_HEADINGS, ChangedCells, ChangedData, free_names
 from hvti_assets.review.sides import Age
+from hvti_assets.review.streaming import as_text
 from hvti_assets.sources.parquet.r_columns import FORMULA
 
 _MARK = "hvti changes"
@@ -32,6 +30,7 @@ _NEGATIVE_NUMBER = r"^-(\d+\.?\d*(e[+-]?\d+)?|inf)$"
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
+_KIND = "a file of changes"
 _CHANGE = "change"
 _ROW_CHANGES: dict[Age, str] = {"new": "added", "old": "removed"}
 
@@ -175,34 +174,23 @@ _FORMATS = {
 
 def check_target(path: Path) -> None:
     """Refuse an unknown format, and to replace anything but an earlier file of changes."""
-    kind = _FORMATS.get(path.suffix.lower())
-    if kind is None:
-        raise HvtiError(f"Cannot write {path.name}. End its name with .csv, .xlsx or .parquet.")
-    with file_errors(f"write {path}"):
-        if not path.parent.is_dir():
-            raise HvtiError(f"Cannot write {path}, since its folder does not exist. Make it first.")
-        if not os.path.lexists(path):
-            return
-        headings = kind.headings(path) if stat.S_ISREG(path.lstat().st_mode) else []
-    if headings[:1] != [_CHANGE] or not set(CELL_HEADINGS) <= set(headings):
+    if path.suffix.lower() not in _FORMATS:
         raise HvtiError(
-            f"{path} exists and is not a file of changes, so it was kept. Choose another name."
+            f"Cannot write {path.name}. End its name with .html, .csv, .xlsx or .parquet."
         )
+    require_free(path, _KIND, is_file_of_changes)
+
+
+def is_file_of_changes(path: Path) -> bool:
+    kind = _FORMATS.get(path.suffix.lower())
+    headings = kind.headings(path) if kind else []
+    return headings[:1] == [_CHANGE] and set(CELL_HEADINGS) <= set(headings)
 
 
 def save_changes(data: ChangedData, path: Path) -> None:
     layout = _Layout(data)
-    with file_errors(f"write {path}"):
-        descriptor, name = tempfile.mkstemp(prefix=".hvti-", suffix=".tmp", dir=path.parent)
-        os.close(descriptor)
-        draft = Path(name)
-        try:
-            _FORMATS[path.suffix.lower()].write(draft, layout.schema, layout.lines())
-            sync_file(draft)
-            check_target(path)
-            rename(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with private_draft(path, _KIND, is_file_of_changes) as draft:
+        _FORMATS[path.suffix.lower()].write(draft, layout.schema, layout.lines())
 
 
 class _Layout:
@@ -243,7 +231,7 @@ class _Layout:
         headings = [self._headings[name] for name in self._data.key_names]
         columns = dict(zip(headings, cells.keys, strict=True))
         columns["column"] = pa.repeat(cells.column, len(cells.old))
-        columns["old"], columns["new"] = _as_text(cells.old), _as_text(cells.new)
+        columns["old"], columns["new"] = as_text(cells.old), as_text(cells.new)
         for side, codes in zip(("old", "new"), cells.codes, strict=False):
             columns[side] = pc.coalesce(codes, columns[side])
         return columns
@@ -253,9 +241,7 @@ class _Layout:
         arrays = [pa.repeat(change, n_rows)]
         for field in list(self.schema)[1:]:
             values = columns.get(field.name, pa.nulls(n_rows, field.type))
-            arrays.append(
-                _as_text(values) if field.type == pa.string() else values.cast(field.type)
-            )
+            arrays.append(as_text(values) if field.type == pa.string() else values.cast(field.type))
         return pa.table(arrays, schema=self.schema)
 
 
@@ -263,10 +249,3 @@ def _holding_both(one: pa.DataType, other: pa.DataType) -> pa.DataType:
     """Return a type for the values of both, which all three formats can write."""
     is_writable = pa.types.is_primitive(one) or pa.types.is_decimal(one)
     return one if one == other and is_writable else pa.string()
-
-
-def _as_text(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    if "binary" in str(values.type):
-        spelled = [None if value is None else value.hex() for value in values.to_pylist()]
-        return pa.chunked_array([spelled], pa.string())
-    return values.cast(pa.string())

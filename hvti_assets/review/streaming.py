@@ -151,6 +151,13 @@ def _copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
     return pa.concat_tables(runs).combine_chunks()
 
 
+def as_text(values: Values) -> Values:
+    if "binary" in str(values.type):
+        spelled = [None if value is None else value.hex() for value in values.to_pylist()]
+        return pa.chunked_array([spelled], pa.string())
+    return values.cast(pa.string())
+
+
 def working_type(kind: pa.DataType) -> pa.DataType:
     """Return the type in which all of Arrow's functions accept a column: text for a factor."""
     if pa.types.is_dictionary(kind):

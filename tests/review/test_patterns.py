@@ -240,3 +240,9 @@ def test_an_alarm_is_allowed_for_just_the_columns_named():
     assert review.notes == [
         "Allowed (values_rewritten): mass: all 200 values were multiplied by 2."
     ]
+
+
+@pytest.mark.parametrize("name", ["viral_load", "modified_rankin", "run_time", "last_weight"])
+def test_a_name_does_not_excuse_another_unit(name):
+    old = cohort().rename(columns={"mass": name})
+    assert after(old, **{name: old[name] * 10}).alarm_names == ["values_rewritten"]

@@ -10,7 +10,9 @@ import pytest
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.review.compare import compare, tables_equal
-from hvti_assets.review.report import CheckResult, Review, describe_counts
+from hvti_assets.review.findings import CheckResult
+from hvti_assets.review.report import Review
+from hvti_assets.review.wording import describe_counts
 from tests.review.tables import opened, reviewed
 
 OLD = {"id": [1, 2, 3], "x": [1.0, 0.3, 3.0], "gone": [1, 1, 1]}

@@ -45,7 +45,6 @@ def test_a_review_counts_what_changed_and_writes_nothing(tmp_path):
         "new": "built_20261021.parquet",
         "id": None,
         "sets": [],
-        "settings_at": "",
     }
     assert not study.review("built").changed
 
