@@ -22,7 +22,7 @@ class FoundKeys(Records[KeyRecord]):
 
     def __repr__(self) -> str:
         if not self:
-            return "# Every registered dataset declares a key."
+            return "# No registered dataset lacks a key."
         lines = [f"# For {CONFIG_NAME}. A declared key refuses any table in which it repeats."]
         lines += ["pipeline:", "  datasets:"] if any(record.key for record in self) else []
         for record in self:

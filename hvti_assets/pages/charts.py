@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ Numbers = NDArray[np.float64]
 _OLD, _NEW, _SAME = "#c9ced6", "#0b63b6", "#8a929e"
 _BINS = 30
 _MOST_POINTS = 200
+_YEARS_IN_REACH = 200
 _FIRST_DAY = date(1970, 1, 1)
 
 _STYLE: dict[Any, object] = {
@@ -81,7 +83,12 @@ def old_against_new(old: Numbers, new: Numbers, is_date: bool) -> str:
 
 
 def _mark(axis: Axis, is_date: bool) -> None:
+    low, high = axis.get_view_interval()
+    has_calendar = is_date and high - low > 60 and max(-low, high) < _YEARS_IN_REACH * 365
     axis.set_major_locator(MaxNLocator(4 if is_date else 6))
+    if has_calendar:
+        calendar = AutoDateLocator(minticks=2, maxticks=4)  # type: ignore[no-untyped-call]
+        axis.set_major_locator(calendar)
     axis.set_major_formatter(lambda value, _: _day(value) if is_date else f"{value:,.8g}")
 
 

@@ -27,7 +27,7 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Table, table_of, withdrawal_notice
 from hvti_assets.registry.version import Keys, Reference, SourceRecord, Version
 from hvti_assets.results import Allowance
-from hvti_assets.review.findings import Gate
+from hvti_assets.review.findings import Alarm, Gate
 from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
 from hvti_assets.sets.effect import effect_on, sets_following
@@ -274,7 +274,10 @@ class DatasetArrival(Arrival):
             undone, events = effect.events_undone, effect.events_old or 0
             if undone and undone * 100 >= events:
                 sentence = f"In the set {effect.name}, {undone:,} of {count(events, 'event')}"
-                review.add_alarm("events_undone", f"{sentence} would be undone.")
+                outcome = [str(declared.declaration.outcome)]
+                review.alarms.append(
+                    Alarm("events_undone", f"{sentence} would be undone.", outcome)
+                )
 
     def _broken_queries(self, table: Opened) -> Iterator[str]:
         """Say which queries would no longer fit the columns that they read."""

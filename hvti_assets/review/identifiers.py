@@ -11,7 +11,7 @@ from hvti_assets.sources.table import Column, type_name
 _NAMES = {
     "a medical record number": Meaning(
         r"mrn|medical record|(hospital|nhs|chi|chart|account|insurance|medicare) (no|num|number)",
-        r"^(pat|pt)?mrn|^nhsn(o|um)",
+        r"^(pat|pt)?mrn|^nhsn(o|um)|^ccfid",
     ),
     "a national number": Meaning(
         r"ssn|social security|national (id|insurance)|passport|licen[cs]e (no|num|number)"
@@ -21,7 +21,7 @@ _NAMES = {
         r"|surname|forename|initials",
         r"^(name|[fl]name|(first|last|full|pat|pt|patient)name)$",
     ),
-    "a telephone number": Meaning(r"(tele|cell)?phone|fax|mobile (no|num|number)|tel"),
+    "a telephone number": Meaning(r"(tele|cell)?phone|fax|(mobile|tel) (no|num|number)", r"^tel$"),
     "an email address": Meaning(r"e ?mail"),
     "an address": Meaning(r"address|addr|street|zip( ?code)?|post(al)? ?code"),
     "a birth date": Meaning(r"dob|date of birth|birth ?(date|day|dt)", r"^brthdtc?$"),

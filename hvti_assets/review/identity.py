@@ -33,6 +33,7 @@ _SURVEYED_COLUMNS = 40
 _GUESSES = 3
 _CLEARLY_RIGHT = 0.95
 _FEW_VALUES = 30
+_FEW_SITES = 8
 
 _NUMBER = r"^\s*[<>]?\s*-?\d*[.,]?\d+\s*$"
 
@@ -50,8 +51,8 @@ class Hints(NamedTuple):
 class Identity(NamedTuple):
     key: RowKey
     origin: KeyOrigin
-    patient: str
-    """Where a table has no patients, the column that comes nearest."""
+    patient: str | None
+    """Where a table has no patients, the column that comes nearest, if any does."""
     counters: list[str]
 
 
@@ -133,8 +134,8 @@ class _Survey:
         if self.is_unique([self._patient]):
             return self._identity(RowKey([self._patient], []), "data", self._counters(False))
         counters = self._counters(True)
-        columns = self._extended([self._patient], counters)
-        keys = [self._with_tie_breakers(columns, counters)]
+        keys = [self._key_from([self._patient], counters)]
+        columns = keys[0].columns
         for counter in counters:
             keys += [RowKey([*start, counter], []) for start in ([self._patient], columns)]
         # A counter that has kept its numbers tells apart what nothing else does.
@@ -147,8 +148,7 @@ class _Survey:
         counters = self._counters(list(columns) != [self._patient])
         rest = [name for name in columns if name not in counters]
         if len(rest) < len(columns):
-            rest = self._extended(rest or [self._patient], counters)
-            other = self._with_tie_breakers(rest, counters)
+            other = self._key_from(rest or [self._patient], counters)
             if self._agreement(other) > self._agreement(key):
                 return self._identity(other, "data", counters)
         return self._identity(key, origin, counters)
@@ -175,10 +175,36 @@ class _Survey:
         return merit if merit > 0.3 else 0
 
     def _identity(self, key: RowKey, origin: KeyOrigin, counters: list[str]) -> Identity:
-        return Identity(key, origin, self._patient, [c for c in counters if c not in key.columns])
+        counters = [name for name in counters if name not in key.columns]
+        column = self._sides.pairs[self._patient].new
+        is_named = meanings.PATIENT.fits(column) or meanings.IDENTIFYING.fits(column)
+        is_named = is_named and not meanings.SITE.fits(column)
+        is_site = (
+            len(key.columns) > 1
+            and not is_named
+            and self._numbered([self._patient]).max(initial=0) < _FEW_SITES
+        )
+        return Identity(key, origin, None if is_site else self._patient, counters)
 
-    def _extended(self, start: Sequence[str], counters: Sequence[str]) -> list[str]:
-        """Add the columns that tell the most rows apart, while losing the fewest matches."""
+    def _key_from(self, start: Sequence[str], counters: Sequence[str]) -> RowKey:
+        """A column that loses matches may have changed, or may show that rows really have gone."""
+        careful = self._with_tie_breakers(self._extended(start, counters), counters)
+        if self._share_distinct(careful.columns) >= 0.95:
+            return careful
+        bold = self._with_tie_breakers(self._extended(start, counters, caution=0), counters)
+        return max(careful, bold, key=self._net_agreement)
+
+    def _net_agreement(self, key: RowKey) -> int:
+        """Pairing two different rows makes some cells agree too, so count the others against it."""
+        n_cells = np.count_nonzero(self._partners(key) >= 0) * len(
+            set(self._compared) - set(self._counters(True))
+        )
+        return 3 * self._agreement(key) - 2 * int(n_cells)
+
+    def _extended(
+        self, start: Sequence[str], counters: Sequence[str], caution: int = 4
+    ) -> list[str]:
+        """Add the columns that tell the most rows apart, less `caution` for each lost match."""
         key = list(start)
         if self.is_unique(key):
             return key
@@ -190,7 +216,7 @@ class _Survey:
                     now_common, now_matched = self._overlap([*key, name])
                     # A grade or a flag parts some rows too, but far fewer than a test's name does.
                     if self._numbered([name]).max() >= 5 or now_common >= 1.3 * common:
-                        gains[name] = now_common - common - 4 * (matched - now_matched)
+                        gains[name] = now_common - common - caution * (matched - now_matched)
                 if max(gains.values(), default=0) <= 0:
                     break
                 key.append(max(gains, key=lambda name: gains[name]))

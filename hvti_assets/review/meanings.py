@@ -50,11 +50,13 @@ RESULT = Meaning(
 )
 
 FOLLOW_UP = Meaning(
-    r"follow ?up|fup?|last|latest|current|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
+    r"follow ?up|fup?|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
     r"|time to|(days|weeks|months|years|time) (since|on|in|alive)|censor(ed|ing)?|cut ?off|elapsed",
     r"^(fu|iv_|cum)|futime|fudays|follow|dur[a-z]?$",
 )
 """It grows from one build to the next."""
+
+RECENT = Meaning(r"last|latest|current|now|today|attained")
 
 TIME = Meaning(
     r"dates?|dt|time|days?|weeks?|months?|years?|yrs?|quarter", r"(date|dt[cm]?|dy|year|days)$"
@@ -95,26 +97,27 @@ NO_EVENT = Meaning(r"cnsr|cens|censor(ed|ing)?|alive")
 OPEN = Meaning(
     r"ongoing|pending|open|active|unknown|missing|not|awaiting|continuing|current|in progress"
     r"|screen(ed|ing)|scheduled|planned|cut ?off|recovering|provisional|preliminary|draft|new"
-    r"|under|suspected|probable|hospitali[sz]ed|admitted"
+    r"|prelim|under|suspected|probable|hospitali[sz]ed|admitted"
 )
 """A value that every row leaves in the end."""
 
+SITE = Meaning(
+    r"site|cent(er|re)|ctr|hospital|clinic|country|region|district|institution", r"^site"
+)
 PART = Meaning(
-    r"site|cent(er|re)|hospital|clinic|country|region|institution|test|parameter|param|analyte"
-    r"|assay|lab",
-    r"^site|test(cd)?$|^param(cd)?$",
+    rf"{SITE.words}|test|parameter|param|analyte|assay|lab", r"^site|test(cd)?$|^param(cd)?$"
 )
 """It divides a table into parts that may come from different sources or have different units."""
 
 
 def grows(column: Column) -> bool:
-    """A stamp's word says little of a number, as "viral load" and "modified Rankin" show."""
-    is_time = type_name(column.type) != "number" or TIME.fits(column)
-    return FOLLOW_UP.fits(column) or (is_time and STAMP.fits(column))
+    """Some words say so only of a time, as "viral load" and "last creatinine" show."""
+    is_time = type_name(column.type) != "number" or TIME.fits(column) or AGE.fits(column)
+    return FOLLOW_UP.fits(column) or (is_time and (STAMP.fits(column) or RECENT.fits(column)))
 
 
 def is_fixed(column: Column) -> bool:
     """A word for time or for an event outweighs it, as in "days since surgery"."""
     return FIXED.fits(column) and not any(
-        meaning.fits(column) for meaning in (FOLLOW_UP, STAMP, STATUS, EVENT)
+        meaning.fits(column) for meaning in (FOLLOW_UP, RECENT, STAMP, STATUS, EVENT)
     )

@@ -90,7 +90,7 @@ def _pictured(review: Findings, limits: Limits) -> Pictured:
         return Pictured()
     alarms: dict[str, list[str]] = {}
     for alarm in (alarm for alarm in review.alarms if len(alarm.columns) == 1):
-        alarms.setdefault(alarm.columns[0], []).append(alarm)
+        alarms.setdefault(alarm.columns[0].lower(), []).append(alarm)
     with review.opened() as (sides, matching):
         return picture(sides, matching, review.columns, alarms, limits)
 

@@ -103,6 +103,17 @@ class _Cells:
         """Whether sums and ratios mean something."""
         return self.column.kind != "text" and len(distinct(self.old)) > 3
 
+    @cached_property
+    def confinement(self) -> Confined | None:
+        """Rows that already had the value which the others were given could not change."""
+        goal, n_cells = commonest(self.new)
+        among = (
+            self.among & (self.column.before != goal)
+            if n_cells > _MOST * len(self.new)
+            else self.among
+        )
+        return self.sample.confined(self.rows, among | self.rows, self.column.name)
+
     def is_named(self, *some: meanings.Meaning) -> bool:
         return any(meaning.fits(self.column.column) for meaning in some)
 
@@ -113,6 +124,8 @@ class _Cells:
         return rows
 
     def may_show(self, fits: Mask) -> bool:
+        if self.where and not (self.sample.knows_patients or meanings.PART.fits(self.where.column)):
+            return False  # That group may be one patient.
         n_patients = self.sample.n_patients(self.those(fits))
         return min(n_patients, len(distinct(self.old[fits]))) >= _ENOUGH_TO_SHOW
 
@@ -203,11 +216,15 @@ def _rewritten(sample: Sample, column: Sampled, tally: Tally) -> Finding:
             routine, rest = found[0], rest & ~cells.those(found[1])
             break
     if many := _many(_Cells(sample, column, tally, rest)):
-        name, words = next(filter(None, (pattern(many) for pattern in _REWRITES)))
+        is_inexact = np.any(many.steps == 0)  # Such whole numbers are too long for a float.
+        patterns = [_without_a_name] if is_inexact else _REWRITES
+        name, words = next(filter(None, (pattern(many) for pattern in patterns)))
         where = f", {many.where}" if many.where else ""
         return Finding(name, f": {words}{where}.", "values_rewritten")
     if grave := _events_undone(cells) or _coded_as_missing(cells):
         return Finding("rewritten", f": {grave}.", "values_rewritten")
+    if routine.pattern == "corrected" and (merged := _rare_value_recoded(cells)):
+        return Finding(merged[0], f": {merged[1]}.", "values_rewritten")
     return routine
 
 
@@ -216,14 +233,20 @@ def _many(cells: _Cells) -> _Cells | None:
     n_cells, column = len(cells.old), cells.column
     if n_cells < FEW_PATIENTS:
         return None
-    where = cells.sample.confined(cells.rows, column.had, column.name)
+    where = cells.confinement
     part = _Cells(cells.sample, column, cells.tally, cells.rows, where) if where else None
-    if cells.share >= (0.1 if n_cells >= 10 else 0.5) and cells.n_patients >= FEW_PATIENTS:
-        is_of_part = part and n_cells - len(part.old) < 0.05 * np.count_nonzero(
-            ~part.among & column.had
-        )
-        return part if is_of_part else cells
-    return part
+    is_a_tenth = cells.share >= 0.1 and n_cells >= 10 and cells.n_patients >= FEW_PATIENTS
+    if not (is_a_tenth or cells.share >= 0.5):
+        return part
+    n_outside = np.count_nonzero(column.had & ~part.among) if part else 0
+    return part if part and n_cells - len(part.old) < 0.05 * n_outside else cells
+
+
+def _rare_value_recoded(cells: _Cells) -> "_Rewrite":
+    """All the rows of a rare category are few cells, and are no corrections."""
+    if len(cells.old) < FEW_PATIENTS or np.isin(cells.old, cells.column.new).mean() > 1 - _MOST:
+        return None
+    return _recoded(cells) if cells.n_patients >= FEW_PATIENTS else None
 
 
 def _events_undone(cells: _Cells) -> str | None:
@@ -232,15 +255,26 @@ def _events_undone(cells: _Cells) -> str | None:
     if column.kind == "date" or len(cells.old_values) > _FEW_VALUES:
         return None
     events = [value for value in cells.old_values if _is_event(column, value)]
+    least, least_share = FEW_PATIENTS, 0.06
+    if not events and _is_a_rare_flag(cells):
+        events, least, least_share = [1.0], 2 * FEW_PATIENTS, 0.2
     undone = np.isin(cells.old, events) & ~np.isin(cells.new, events)
     if not undone.any():
         return None
     n_undone = cells.sample.n_patients(cells.those(undone))
     share = n_undone / cells.sample.n_patients(np.isin(column.before, events))
     is_death = meanings.DEATH.fits(column.column)
-    if (n_undone >= FEW_PATIENTS and share >= 0.06) or (is_death and share >= 0.25):
+    if (n_undone >= least and share >= least_share) or (is_death and share >= 0.25):
         return f"an event was undone in {cells.counted('row', undone)}"
     return None
+
+
+def _is_a_rare_flag(cells: _Cells) -> bool:
+    """Whatever its name, the 1 of such a flag is likely to be an event."""
+    column = cells.column
+    is_flag = column.kind == "number" and list(cells.old_values) == [0, 1]
+    is_passing = cells.is_named(meanings.STATUS, meanings.OPEN, meanings.NO_EVENT)
+    return is_flag and not is_passing and bool(np.nanmean(column.old) < 0.4)
 
 
 def _is_event(column: Sampled, value: float) -> bool:
@@ -280,7 +314,10 @@ def _stamp(cells: _Cells) -> _Routine:
     if is_named and column.kind == "date":  # Each row may have its own.
         is_stamp = bool(np.median(cells.steps) <= 3 * _LONGEST_STEP)
     else:
-        is_stamp = is_constant and (is_named or not (is_flag or meanings.is_fixed(column.column)))
+        has_fallen = column.kind == "number" and cells.steps[0] < 0
+        is_stamp = is_constant and (
+            is_named or not (is_flag or has_fallen or meanings.is_fixed(column.column))
+        )
     if not is_stamp or cells.tally.had == 1:
         return None
     words = f" moved on in {cells.counted('row')}, as a stamp does."
@@ -289,44 +326,52 @@ def _stamp(cells: _Cells) -> _Routine:
 
 def _status(cells: _Cells) -> _Routine:
     """Some rows leave a value, and next to none come back to it."""
-    column, is_named = (
-        cells.column,
-        cells.is_named(meanings.STATUS, meanings.EVENT, meanings.NO_EVENT),
-    )
-    if column.kind == "date" or meanings.is_fixed(column.column):
-        return None
-    if len(cells.old_values) > (
-        5 * _FEW_VALUES if is_named and column.kind == "text" else _FEW_VALUES
+    column = cells.column
+    is_event = cells.is_named(meanings.EVENT, meanings.NO_EVENT)
+    is_named = is_event or cells.is_named(meanings.STATUS)
+    most_values = 5 * _FEW_VALUES if is_named and column.kind == "text" else _FEW_VALUES
+    if (
+        column.kind == "date"
+        or meanings.is_fixed(column.column)
+        or len(cells.old_values) > most_values
     ):
         return None
+    # How many of the rows that had a value may leave it between two builds
+    most = 0.6 if is_event and column.kind == "number" else 0.9 if is_named else 0.35
     fits, is_open = np.zeros(len(cells.old), bool), False
     for value in distinct(cells.old):
-        leaving = cells.old == value
         if meanings.OPEN.is_in(column.word(value)):
-            fits, is_open = fits | leaving, True
-        elif _is_left_in_time(cells, value, is_named):
-            fits |= leaving
-    if not (is_named or is_open or len(cells.old) >= FEW_PATIENTS):
-        return None
+            fits, is_open = fits | (cells.old == value), True
+        elif _is_left_in_time(cells, value, is_named, most):
+            fits |= cells.old == value
     if np.mean(fits) < (0.5 if is_named or is_open else _MOST):
         return None
-    if not is_open and _is_of_one_source(cells) and not np.isin(cells.new, cells.old_values).all():
+    if not (is_named or is_open or len(cells.old) >= FEW_PATIENTS):
+        return None
+    may_be_a_batch = is_named and not is_event and np.isin(cells.new, cells.old_values).all()
+    if not (is_open or may_be_a_batch) and _is_of_one_source(cells):
         return None
     words = f" moved on in {cells.counted('row', fits)}, as a status does."
     return Finding("moved_on", words), fits
 
 
-def _is_left_in_time(cells: _Cells, value: float, is_named: bool) -> bool:
+def _is_left_in_time(cells: _Cells, value: float, is_named: bool, most: float) -> bool:
     """Say whether the rows that leave a value do so as they would leave "alive"."""
-    leaving = cells.old == value
+    column, leaving = cells.column, cells.old == value
     n_leaving, goals = np.count_nonzero(leaving), distinct(cells.new[leaving])
     n_returning = np.count_nonzero((cells.new == value) & np.isin(cells.old, goals))
-    if n_returning > n_leaving / 2 or _is_event(cells.column, value):
+    if n_returning > n_leaving / 2 or _is_event(column, value):
         return False
-    share = n_leaving / np.count_nonzero(cells.column.before == value)
+    is_known = np.isin(goals, cells.old_values).any()
+    share = n_leaving / np.count_nonzero(column.before == value)
+    # If new rows start there, far more than old ones are there, it is passed through.
+    n_starting = np.count_nonzero(column.added == value)
+    staying = np.mean(column.after == value)
+    if is_known and n_starting >= 3 and staying < n_starting / len(column.added) / 2:
+        return True
     if is_named:
-        return bool(share < 0.9 or len(goals) > 1 or n_leaving < FEW_PATIENTS)
-    return bool(share <= 0.6 and np.isin(goals, cells.old_values).any())
+        return bool(share <= most or len(goals) > 1 or n_leaving < FEW_PATIENTS)
+    return bool(is_known and share <= (0.6 if len(goals) > 1 else most))
 
 
 def _grew(cells: _Cells) -> _Routine:
@@ -339,7 +384,7 @@ def _grew(cells: _Cells) -> _Routine:
         is_late = cells.new >= np.percentile(cells.old_values, 75)
         is_soon = cells.new <= cells.old_values[-1] + _LONGEST_STEP
         fits &= (cells.steps <= _LONGEST_STEP) | (is_late & is_soon)
-    if np.mean(fits) < (0.6 if is_named else _MOST) or (len(cells.old) < 3 and not is_named):
+    if np.mean(fits) < (0.6 if is_named else _MOST):
         return None
     if cells.share >= 0.97 and not (is_named and cells.is_named(meanings.STAMP)):
         by_one_amount = np.mean(np.isclose(cells.steps, np.median(cells.steps))) >= 0.97
@@ -347,12 +392,8 @@ def _grew(cells: _Cells) -> _Routine:
             return None
         if by_one_amount and len(cells.old) >= 30 and _has_ended_for_some(cells.sample):
             return None
-    if not is_named:
-        is_age = cells.is_named(meanings.AGE) and (cells.share > 0.35 or np.median(cells.steps) > 1)
-        is_alike = commonest(np.round(cells.steps, 6))[1] >= len(cells.old) / 4
-        is_small = column.kind == "date" or np.median(cells.steps) <= np.ptp(cells.old_values) / 2
-        if is_age or not (is_alike or is_small) or _is_of_one_source(cells) or _exchanged(cells):
-            return None
+    if not is_named and not _is_like_follow_up(cells):
+        return None
     if column.kind == "number":
         if _is_proportional(cells) or _coded_as_missing(cells) or _rounded(cells):
             return None
@@ -365,9 +406,32 @@ def _grew(cells: _Cells) -> _Routine:
     return Finding("grew", words), fits
 
 
+def _is_like_follow_up(cells: _Cells) -> bool:
+    """Ask more of a rise in a column whose name does not say that it grows."""
+    if cells.n_patients < 3 or (
+        len(cells.old_values) <= _FEW_VALUES / 2 and not _is_a_count(cells)
+    ):
+        return False
+    if cells.is_named(meanings.AGE) and (cells.share > 0.35 or np.median(cells.steps) > 1):
+        return False
+    # Values may come together at a cut-off. Anywhere below it, they have been floored or rounded.
+    have_merged = len(distinct(cells.new)) < len(distinct(cells.old)) / 3
+    if have_merged and np.median(cells.new) < np.percentile(cells.old_values, 90):
+        return False
+    is_alike = commonest(np.round(cells.steps, 6))[1] >= len(cells.old) / 4
+    is_small = cells.column.kind == "date" or np.median(cells.steps) <= np.ptp(cells.old_values) / 2
+    return bool(is_alike or is_small) and not (_is_of_one_source(cells) or _exchanged(cells))
+
+
+def _is_a_count(cells: _Cells) -> bool:
+    """Unlike a grade, it rises from several values, and no value loses all its rows."""
+    values = distinct(cells.old)
+    return len(values) > 2 and bool(np.isin(values, cells.column.after).all())
+
+
 def _is_of_one_source(cells: _Cells) -> bool:
     """Say whether the cells are those of a site or a test, and not just of the living."""
-    where = cells.sample.confined(cells.rows, cells.column.had, cells.column.name)
+    where = cells.confinement
     if where is None or np.mean(where.inside[cells.rows]) < 0.6:
         return False
     if meanings.PART.fits(where.column):
@@ -375,8 +439,11 @@ def _is_of_one_source(cells: _Cells) -> bool:
     is_status = any(
         m.fits(where.column) for m in (meanings.STATUS, meanings.EVENT, meanings.NO_EVENT)
     )
-    n_groups = len(distinct(cells.sample[where.column.name].old))
-    return not is_status and n_groups > 3 and bool(np.mean(where.inside) < 0.4)
+    groups = cells.sample[where.column.name]
+    values = distinct(groups.old)
+    is_status = is_status or any(meanings.OPEN.is_in(groups.word(value)) for value in values)
+    are_places = groups.kind == "text" and len(values) > 3 and not is_status
+    return are_places and bool(np.mean(where.inside) < 0.4)
 
 
 def _has_ended_for_some(sample: Sample) -> bool:
@@ -423,6 +490,9 @@ def _exchanged(cells: _Cells) -> _Rewrite:
             equal = pc.equal(other.stored("old").take(from_numpy(rows)), values)
             if equal.true_count >= 0.95 * len(rows):
                 return "exchanged", f"{cells.counted()} are now those that {other.name} had"
+            is_copy = other.kind != "text" and np.array_equal(other.new, column.new, equal_nan=True)
+            if is_copy and np.mean(other.before[rows] == column.before[rows]) < 0.5:
+                return "exchanged", f"{cells.counted()} are now those that {other.name} has"
     return None
 
 
@@ -441,7 +511,7 @@ def _rounded(cells: _Cells) -> _Rewrite:
         was_finer = ~np.isclose(cells.old, np.round(cells.old, digits), rtol=1e-12, atol=0)
         is_round = np.isclose(cells.new, np.round(cells.new, digits), rtol=1e-12, atol=0)
         fits = was_finer & is_round & (np.abs(cells.steps) < 10.0**-digits)
-        if np.mean(fits) >= _MOST and len(distinct(cells.new)) > 3:
+        if np.mean(fits) >= _MOST and len(distinct(cells.new)) > 1:
             place = (
                 count(digits, "decimal")
                 if digits > 0
@@ -463,9 +533,13 @@ def _truncated(cells: _Cells) -> _Rewrite:
 
 
 def _offset(cells: _Cells) -> _Rewrite:
-    amount = float(np.median(cells.steps))
-    fits = np.isclose(cells.steps, amount, rtol=1e-6, atol=0)
-    if np.mean(fits) < _MOST or not (cells.is_measured or cells.column.kind == "date"):
+    amount, _ = commonest(np.round(cells.steps, 6))
+    fits = np.isclose(cells.steps, amount, rtol=1e-6, atol=1e-6)
+    # Follow-up may have grown meanwhile, by far less.
+    is_near = np.abs(cells.steps - amount) < abs(amount) / 4
+    if np.mean(fits) < 0.5 or np.mean(is_near) < _MOST:
+        return None
+    if not (cells.is_measured or cells.column.kind == "date"):
         return None
     size, is_date = abs(amount), cells.column.kind == "date"
     if not cells.may_show(fits):
@@ -536,7 +610,7 @@ def _misaligned(cells: _Cells) -> _Rewrite:
     if not cells.sample.is_whole and cells.is_measured:  # The other rows may not be in the sample.
         are_spread_alike = np.abs(np.cumsum(old - new)).max() < 2 * np.sqrt(len(cells.old))
         is_same = are_spread_alike and np.std(cells.steps) > np.std(cells.old)
-    if not is_same:
+    if not is_same or (cells.column.kind != "text" and not 0.1 < np.mean(cells.steps > 0) < 0.9):
         return None
     return "misaligned", f"{cells.counted()} are the same ones as before, in other rows"
 
@@ -545,7 +619,7 @@ def _without_a_name(cells: _Cells) -> _Rewrite:
     way = ""
     if len(distinct(cells.new)) == 1:
         way = ", all to one value"
-    elif cells.column.kind != "text":
+    elif cells.column.kind != "text" and np.all(cells.steps != 0):
         n_up = int(np.count_nonzero(cells.steps > 0))
         up, down = ("later", "earlier") if cells.column.kind == "date" else ("higher", "lower")
         ways = {0: f", and are all {down}", len(cells.old): f", and are all {up}"}

@@ -103,13 +103,13 @@ def picture(
     alarms: Mapping[str, Sequence[str]],
     limits: Limits,
 ) -> Pictured:
-    """Read what the page shows. `alarms` has the sentences about each column that has any."""
+    """Read what the page shows. `alarms` has the sentences about each column, in lower case."""
     sample = Sample(sides, matching, None)
     found = Pictured(is_sampled=not sample.is_whole)
     cards = {record.column: _card(record, matching) for record in records}
     routine = {record.column for record in records if record.routine}
-    for name, sentences in alarms.items():
-        if name in sides.pairs and not sides.pairs[name].retyped:
+    for name, pair in sides.pairs.items():
+        if (sentences := alarms.get(name.lower())) and not pair.retyped:
             card = cards.setdefault(name, Card(name, []))
             card.sentences = list(dict.fromkeys([*sentences, *card.sentences]))
             routine.discard(name)

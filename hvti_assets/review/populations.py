@@ -163,7 +163,7 @@ def _is_of_new_tests(sample: Sample, parts: Sequence[Grouping]) -> bool:
         bool(parts)
         and len(distinct(patients)) < len(patients) / 2
         and any(
-            not meanings.FIXED.fits(part.column)
+            not meanings.SITE.fits(part.column)
             and len(np.unique(part.new[sample.n_matched :])) < part.size
             for part in parts
         )
@@ -179,8 +179,7 @@ def _groups_that_moved(
         mean = np.bincount(then, old, size) / n_old
         deviation = np.bincount(then, np.abs(old - mean[then]), size) / n_old
         has_moved = np.abs(np.bincount(now, new, size) / n_new - mean) > deviation
-    least = FEW_PATIENTS if size == 1 else 2 * FEW_PATIENTS
-    yield from np.flatnonzero(has_moved & (n_old >= _LEAST_OLD_ROWS) & (n_new >= least))
+    yield from np.flatnonzero(has_moved & (n_old >= _LEAST_OLD_ROWS) & (n_new >= FEW_PATIENTS))
 
 
 def _beyond(old: Numbers, new: Numbers, sample: Sample) -> str | None:

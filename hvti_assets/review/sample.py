@@ -158,6 +158,9 @@ class Sample:
             self.rows[age] = np.concatenate([matched[age], rows])
             sides.side(age).choose_sample(self.rows[age])
         self._columns: dict[str, Sampled] = {}
+        self.knows_patients = patient is not None and meanings.PATIENT.fits(
+            sides.pairs[patient].new
+        )
 
     def _some_matched(self, matching: Matching, size: float) -> dict[Age, Rows]:
         share = size / max(matching.n_matched, 1)
@@ -196,7 +199,11 @@ class Sample:
         pairs = [pair for pair in self.sides.pairs.values() if _may_group(pair)]
         pairs.sort(key=lambda p: (not meanings.PART.fits(p.new), type_name(p.new.type) != "text"))
         found = (self._grouping(self[pair.new.name]) for pair in pairs[:_MOST_TRIED])
-        return list(islice(filter(None, found), _MOST_GROUPINGS))
+        groupings = list(islice(filter(None, found), _MOST_GROUPINGS))
+        parts = [one for one in groupings if meanings.PART.fits(one.column)]
+        sites = [one for one in parts if meanings.SITE.fits(one.column)]
+        tests = [one for one in parts if not meanings.SITE.fits(one.column)]
+        return [*groupings, *(_crossed(*both) for both in zip(sites[:1], tests[:1], strict=False))]
 
     def _grouping(self, column: Sampled) -> Grouping | None:
         if column.kind == "date" or column.name == self.patient:
@@ -237,6 +244,13 @@ class Sample:
             if rate < 0.3 and chance < -13 and self.n_patients(hit & inside) >= FEW_PATIENTS:
                 found.append((chance, Confined(grouping.column, int(is_full.sum()), inside)))
         return min(found, key=lambda both: both[0])[1] if found else None
+
+
+def _crossed(site: Grouping, test: Grouping) -> Grouping:
+    """One site may give one test in other units."""
+    column = Column(f"{site.column.name} and {test.column.name}", pa.string(), site.column.label)
+    old, new = site.old * test.size + test.old, site.new * test.size + test.new
+    return Grouping(column, old, new, site.size * test.size)
 
 
 def _may_group(pair: Pair) -> bool:

@@ -100,3 +100,9 @@ def test_a_found_key_raises_alarms_and_refuses_nothing():
 def test_a_defined_key_is_taken_only_if_it_holds(defined, origin):
     review = reviewed(visits(400), visits(500), [], hints=Hints(defined_key=defined))
     assert review.key_origin == origin and counts(review) == (100, 0, 0)
+
+
+def test_shifted_ids_are_held_even_if_other_columns_match_the_rows():
+    old = visits(300).drop(columns="aeseq").assign(subjid=lambda d: d.index * 7 + 1000)
+    old = old.assign(term=["a", "b", "c"] * 100).set_axis(list("wxyz"), axis=1)
+    assert reviewed(old, old.assign(w=np.roll(old.w, 1)), []).alarming

@@ -246,3 +246,34 @@ def test_an_alarm_is_allowed_for_just_the_columns_named():
 def test_a_name_does_not_excuse_another_unit(name):
     old = cohort().rename(columns={"mass": name})
     assert after(old, **{name: old[name] * 10}).alarm_names == ["values_rewritten"]
+
+
+@pytest.mark.parametrize(
+    ("column", "change"),
+    [
+        ("flag", lambda d: d.flag.mask(d.index < 140, 1)),
+        ("flag", lambda d: d.flag.mask(d.site == "A", 1)),
+        ("rare", lambda d: d.rare.mask(d.index % 3 == 0, 0)),
+        ("grade", lambda d: d.grade.replace(3, 4)),
+        ("mass", lambda d: d.mass.clip(lower=80)),
+        ("start", lambda d: [day.replace(day=28) if day.day < 28 else day for day in d.start]),
+        ("term", lambda d: d.term.replace("Myxoma", "Heart failure")),
+    ],
+)
+def test_not_every_change_in_one_direction_is_routine(column, change):
+    old = cohort(240).assign(grade=[1.0, 2, 3, 4] * 60, rare=[1.0, 0, 0, 0, 0] * 48)
+    old.loc[:7, "term"] = "Myxoma"
+    assert "values_rewritten" in after(old, **{column: change}).alarm_names
+
+
+def test_one_sites_other_unit_for_one_test_is_held():
+    old = cohort(300).merge(pd.DataFrame({"test": list("abcd")}), how="cross")
+    is_hit = (old.site == "C") & (old.test == "b")
+    (alarm,) = after(old, ["id", "test"], mass=old.mass.mask(is_hit, old.mass / 18)).alarms
+    assert alarm.endswith("were divided by 18, for one value of site and test.")
+
+
+def test_an_amount_is_not_shown_for_a_group_that_may_be_one_patient():
+    old = cohort(160).rename(columns={"id": "record"}).assign(who=np.repeat(list("ABCDEFGH"), 20))
+    review = after(old, ["record"], mass=old.mass.mask(old.who == "A", old.mass + 7.5))
+    assert review.alarming and "7.5" not in str(review.to_dict())
