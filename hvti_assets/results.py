@@ -197,6 +197,10 @@ class VersionRecord(Record):
     purged_at: str | None
     purged_by: str | None
     purged_message: str | None
+    acknowledged_at: str | None
+    """Set if a person keeps it in use although its source was later read differently."""
+    acknowledged_by: str | None
+    acknowledged_message: str | None
     registered_at: str | None
     """This and the next four are None for a version that R wrote."""
     registered_by: str | None
@@ -225,10 +229,10 @@ State = Literal[
 
 
 class StatusRecord(Record):
-    """The state of a dataset, an analysis set or a master."""
+    """The state of a dataset, an analysis set or a master, or of a mirror with purged data."""
 
     name: str
-    kind: Literal["dataset", "set", "master", "study", "file"]
+    kind: Literal["dataset", "set", "master", "study", "file", "mirror"]
     state: State
     version: str | None
     note: str | None
@@ -281,10 +285,10 @@ class TagRecord(Record):
 
 
 class WithdrawalRecord(Record):
-    """What `withdraw` or `purge` did."""
+    """What `withdraw`, `purge` or `acknowledge` did."""
 
     name: str
-    result: Literal["withdrawn", "purged"]
+    result: Literal["withdrawn", "purged", "acknowledged"]
     versions: list[str]
     current: str | None
     """The version that is current afterwards."""
@@ -309,7 +313,7 @@ class EventRecord(Record):
 
     at: str
     """When. For a version that R wrote, only its version date is known."""
-    event: Literal["registered", "cut", "tagged", "withdrawn", "purged", "exported"]
+    event: Literal["registered", "cut", "tagged", "withdrawn", "purged", "acknowledged", "exported"]
     name: str
     version: str | None
     by: str | None
@@ -355,7 +359,7 @@ class LoadRecord(Record):
     """The lasting name of a cut that was then the current one."""
     tag: str | None
     where: str | None
-    """The condition on its rows. One that names a key column is recorded without its text."""
+    """The condition on its rows. One on a key or a rare value is recorded without its text."""
     n_rows_kept: int | None
 
 
@@ -399,6 +403,8 @@ class PushRecord(Record):
     mirror: str
     copied: list[str]
     removed: list[str]
+    failed: list[str]
+    """Sentences that name what was left out, since this account may not read it."""
     bytes: int
     """The size of what was copied."""
     notes: list[str]

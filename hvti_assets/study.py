@@ -30,7 +30,7 @@ from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import Wanted
 from hvti_assets.masters.snapshots import find_table
 from hvti_assets.mirror.index import verify_mirror, verify_with_mirror
-from hvti_assets.mirror.push import push
+from hvti_assets.mirror.push import PushOptions, forget, mirrors_left_by_a_purge, push
 from hvti_assets.mirror.remote import Mirror, MirrorReader
 from hvti_assets.mirror.restore import remove_set_aside, restore
 from hvti_assets.mirror.store import is_url, parse_address
@@ -38,6 +38,7 @@ from hvti_assets.progress import bar
 from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registering.cutting import cut_each
 from hvti_assets.registering.locking import (
+    acknowledge,
     is_tag_name,
     make_tag,
     one_or_all,
@@ -111,12 +112,16 @@ def open_study(
         return Study(find_root(path), pin, at)
 
 
-def restore_study(folder: PathLike, url: PathLike | None = None) -> RestoreRecord:
+def restore_study(
+    folder: PathLike, url: PathLike | None = None, *, earlier: str | None = None
+) -> RestoreRecord:
     """Bring back from the mirror what a study has lost, and set its damaged files aside.
 
     Args:
         folder: The study's folder. Into a new or empty one, the whole study is restored.
         url: The mirror. Default: `pipeline.mirror` of the study in that folder.
+        earlier: A settings file, such as `_study.yml`. Only its earlier copies are then fetched,
+            into `.hvti-earlier/`.
 
     Raises:
         IntegrityError: The mirror could not give some file. All the others have been restored.
@@ -127,7 +132,7 @@ def restore_study(folder: PathLike, url: PathLike | None = None) -> RestoreRecor
         >>> hvti.restore_study("restored/valve", "backup/valve").failed
         []
     """
-    record = restore(folder, url, bar)
+    record = restore(folder, url, bar, earlier)
     for note in record.notes:
         warn(note)
     if record.failed:
@@ -678,6 +683,25 @@ class Study:
         record.notes.extend(remaining)
         return _noted(record)
 
+    def acknowledge(self, name: str, version: str, *, message: str) -> WithdrawalRecord:
+        """Keep a version in use, without a warning, although its source was read again differently.
+
+        Args:
+            name: A dataset.
+            version: A name or a checksum from `history`.
+            message: Why the difference does not matter, for the history.
+
+        Raises:
+            HvtiError: There is no such version, or nothing about it to acknowledge.
+
+        Example:
+            >>> first = study.history("built")[-1].parquet
+            >>> study.acknowledge("built", first, message="Only an unused column differs")
+            Traceback (most recent call last):
+            hvti_assets.errors.HvtiError: There is nothing to acknowledge of ...
+        """
+        return _noted(acknowledge(self._own_folder(), name, version, Audit(message)))
+
     def export(
         self,
         folder: PathLike,
@@ -719,26 +743,55 @@ class Study:
         return record
 
     def push(
-        self, url: PathLike | None = None, *, adopt: bool = False, check: bool = False
+        self,
+        url: PathLike | None = None,
+        *,
+        adopt: bool = False,
+        check: bool = False,
+        afresh: bool = False,
+        drop: str | Sequence[str] = (),
     ) -> PushRecord:
         """Copy to the mirror the registered files that it lacks, and remove what was purged.
 
-        `restore_study` brings them back.
+        `restore_study` brings them back. A file that this account may not read is left out, with a
+        warning and a sentence in `failed`.
 
         Args:
             url: The mirror. Default: `pipeline.mirror`.
             adopt: Make this folder the one that pushes to it, as after moving the study.
             check: Read back every file that the mirror has, and replace the damaged ones.
+            afresh: Start again a mirror that this study has pushed to, and that is gone.
+            drop: Paths from the study's folder. The mirror loses its copy of such a record, which
+                must be gone from the study, and its earlier copies of such a settings file.
 
         Raises:
             IntegrityError: A file that the mirror lacks is missing or damaged here.
-            HvtiError: The mirror cannot be reached, holds another study, or is ahead of this one.
+            HvtiError: The mirror is gone or out of reach, holds another study, or is ahead.
 
         Example:
             >>> "manifest.yaml" in study.push("backup/valve").copied
             True
         """
-        return push(self._own_folder(), url, adopt, check, bar)
+        dropped = [Path(name).as_posix() for name in _as_list(drop) or []]
+        record = push(self._own_folder(), url, PushOptions(adopt, check, afresh, dropped), bar)
+        for failure in record.failed:
+            warn(failure)
+        return record
+
+    def forget_mirror(self, url: PathLike | None = None) -> PushRecord:
+        """Stop counting a place among the study's mirrors. Nothing there is deleted.
+
+        Args:
+            url: The mirror. Default: `pipeline.mirror`.
+
+        Raises:
+            HvtiError: The study has not been pushed there.
+
+        Example:
+            >>> study.forget_mirror("backup/valve").removed
+            []
+        """
+        return forget(self._own_folder(), url)
 
     # For the commands and for Dagster, which word the results themselves
 
@@ -768,7 +821,8 @@ class Study:
         """Return the versions that a purge would delete, and sentences on what it would leave."""
         study = self._own_folder()
         named, chosen = to_purge(study, name, one_or_all(version, every))
-        return [one.parquet for one in chosen], what_remains(study, named, chosen)
+        remaining = [*what_remains(study, named, chosen), *mirrors_left_by_a_purge(study)]
+        return [one.parquet for one in chosen], remaining
 
     def tagged(self, name: str, *tags: str | None) -> list[str | None]:
         """Return the version that each tag has of a table. None stays None."""

@@ -16,7 +16,7 @@ import platformdirs
 from hvti_assets.cli.common import Output, reporting
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.disk import make_folder
-from hvti_assets.files.staging import FileLock
+from hvti_assets.files.locks import FileLock
 
 # Run the Dagster UI and daemon for a folder of studies, from wherever the package is installed.
 

@@ -344,6 +344,19 @@ def purge(
     out.finish(record)
 
 
+@click.command()
+@click.argument("name")
+@click.argument("version")
+@_reason
+@study_command
+def acknowledge(out: Output, study: Study, name: str, version: str, message: str) -> None:
+    """Keep a version in use although its source was later read differently."""
+    with warnings.catch_warnings(action="ignore", category=HvtiWarning):
+        record = study.acknowledge(name, version, message=message)
+    out.say("\n  ".join([record.summary, *record.notes]))
+    out.finish(record)
+
+
 # Who may read the files
 
 
@@ -414,12 +427,34 @@ def export(
 @click.argument("url", required=False)
 @click.option("--adopt", is_flag=True, help="Make this folder the one that pushes to the mirror.")
 @click.option("--check", is_flag=True, help="Read the whole mirror back, and mend what is damaged.")
+@click.option("--afresh", is_flag=True, help="Start again a mirror that is gone for good.")
+@click.option(
+    "--drop",
+    multiple=True,
+    metavar="FILE",
+    help="Remove a deleted record, or the earlier copies of a settings file. Repeatable.",
+)
+@click.option("--forget", is_flag=True, help="Push nothing, and stop counting it as a mirror.")
 @study_command
-def push(out: Output, study: Study, url: str | None, adopt: bool, check: bool) -> None:
+def push(
+    out: Output,
+    study: Study,
+    url: str | None,
+    adopt: bool,
+    check: bool,
+    afresh: bool,
+    drop: tuple[str, ...],
+    forget: bool,
+) -> None:
     """Copy the registered files to the mirror: URL, or the study's `pipeline.mirror`."""
-    record = study.push(url, adopt=adopt, check=check)
+    if forget and (adopt or check or afresh or drop):
+        raise click.UsageError("--forget pushes nothing, so give it no other option.")
+    if forget:
+        record = study.forget_mirror(url)
+    else:
+        record = study.push(url, adopt=adopt, check=check, afresh=afresh, drop=drop)
     out.say("\n  ".join([record.summary, *record.notes]))
-    out.finish(record)
+    out.finish(record, failed=bool(record.failed))
 
 
 @click.command()
@@ -430,13 +465,14 @@ def push(out: Output, study: Study, url: str | None, adopt: bool, check: bool) -
     metavar="DIR",
     help="The study's folder, or a new one. Default: the nearest study, or else this folder.",
 )
+@click.option("--earlier", metavar="FILE", help="Only fetch the earlier copies of a settings file.")
 @json_option
 @reporting
-def restore(out: Output, study: Path | None, url: str | None) -> None:
+def restore(out: Output, study: Path | None, url: str | None, earlier: str | None) -> None:
     """Bring back missing or damaged files from the mirror, or a whole study."""
     from hvti_assets.mirror.restore import restore
 
-    record = restore(study, url, bar)
+    record = restore(study, url, bar, earlier)
     lines = (
         [] if len(record.restored) > _MOST_LISTED else [f"Restored {p}" for p in record.restored]
     )

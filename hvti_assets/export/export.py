@@ -15,7 +15,7 @@ from hvti_assets.export.table import NotAsWritten, Table, Unfit, Written, write_
 from hvti_assets.export.xlsx import write_workbook
 from hvti_assets.export.xpt import write_transport
 from hvti_assets.files import disk
-from hvti_assets.files.access import Access, create_private
+from hvti_assets.files.access import Access, create_private, list_notice
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import private_folder
 from hvti_assets.loading.choice import Choice
@@ -178,6 +178,10 @@ def export(
             _describe(draft, study, pin, format, tables)
             _require_not_withdrawn(study, tables)
             draft.publish()
+            if closed := [
+                n for n, to in draft.readers.items() if to.was_not_carried_to(target / n)
+            ]:
+                notes.append(list_notice(listing(closed)))
         return tables, notes
 
     tables, notes = retry_if_manifest_changed(study, attempt)

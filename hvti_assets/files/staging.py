@@ -1,6 +1,7 @@
-"""Locks that end with their holder, and the scratch folders that they guard."""
+"""Scratch folders, which go when their writer has finished or has died."""
 
-import errno
+import hashlib
+import json
 import os
 import re
 import shutil
@@ -8,32 +9,18 @@ import signal
 import tempfile
 import threading
 import time
-import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import BinaryIO
-
-import fasteners
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.files.disk import (
-    entries,
-    make_folder,
-    make_lock_file,
-    remove_drafts,
-    share,
-    sync_folder,
-)
+from hvti_assets.files.disk import entries, make_folder, remove_drafts, share, sync_folder
+from hvti_assets.files.fingerprint import cache_folder
+from hvti_assets.files.locks import FileLock, host_of, pulsing, read_pulse
 
-WAIT_SECONDS = 120
-
-_POLL_SECONDS = 0.02
-
-# A record lock belongs to the whole process, so its threads must take turns first. The keys are
-# strings because `setdefault` is atomic only for keys that are compared without Python code.
-_TURNS: dict[str, threading.Lock] = {}
+ABANDONED_SECONDS = 3600.0
+"""How long the pulse of another host's scratch folder must stand still. Nobody waits for this."""
 
 JOURNAL = "journal.json"
 GIT_MESSAGE = "git-message"
@@ -48,87 +35,30 @@ _in_use: dict[Path, int] = {}
 """Each folder's process, since a forked child inherits this."""
 
 
-# Exclusive POSIX record locks, the kind that R takes
-
-
-class FileLock:
-    """A lock on a file, which is created if absent unless `create` is false."""
-
-    def __init__(self, path: Path, *, create: bool = True) -> None:
-        self._path, self._create = path, create
-        self._turn = _TURNS.setdefault(os.path.realpath(path), threading.Lock())
-        self._lock = fasteners.InterProcessLock(path)
-        self._held = ExitStack()
-
-    def acquire(self, seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        if not self._turn.acquire(timeout=seconds):
-            return False
-        with ExitStack() as held:
-            held.callback(self._turn.release)
-            # The library's own `acquire` would make the file and its folder again, were they gone.
-            self._lock.lockfile = self._open(held)
-            while not self._try():
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(_POLL_SECONDS)
-            held.callback(self._lock.unlock)
-            self._held = held.pop_all()
-        return True
-
-    def _open(self, held: ExitStack) -> BinaryIO:
-        if self._create:
-            make_lock_file(self._path)
-        if self._path.is_symlink():
-            raise HvtiError(f"{self._path} is a symbolic link. Remove it and try again.")
-        return held.enter_context(self._path.open("rb+"))
-
-    def _try(self) -> bool:
-        try:
-            self._lock.trylock()
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                return False
-            raise HvtiError(
-                f"The drive does not let {self._path} be locked, so nothing was written. Ask for "
-                "it to be mounted with file locking on."
-            ) from None
-        return True
-
-    def keep_across_exec(self) -> None:
-        os.set_inheritable(self._lock.lockfile.fileno(), True)
-
-    def release(self) -> None:
-        self._held.close()
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    lock = FileLock(path)
-    if not lock.acquire(WAIT_SECONDS):
-        raise HvtiError(
-            f"Another program has held {path} for {WAIT_SECONDS} seconds, so nothing was written. "
-            "Try again when it has finished."
-        )
-    try:
-        share(path)  # R makes one that only its owner can open.
-        remove_drafts(path.parent)
-        yield
-    finally:
-        lock.release()
-
-
 # Hidden scratch folders beside the data, each locked while its writer lives
 #
 # A folder's lock file is created once, by its writer, and removed only by whoever holds the lock.
-# So anyone who has the lock and still sees the file is the folder's only owner.
+# So anyone who has the lock and still sees the file is the folder's only owner. That holds only on
+# the writer's host, whose mark starts the folder's name. Other hosts go by the pulse in that file.
+
+
+def is_staging_name(name: str) -> bool:
+    return bool(_STAGING_NAME.fullmatch(name))
+
+
+def _prefix(folder: Path) -> str:
+    return f".hvti-{host_of(folder)}"
+
+
+def _new_path(folder: Path) -> Path:
+    return folder / f"{_prefix(folder)}{os.urandom(12).hex()}"
 
 
 def stagings(folder: Path) -> list[Path]:
     return [
         Path(entry)
         for entry in entries(folder)
-        if _STAGING_NAME.fullmatch(entry.name) and entry.is_dir(follow_symlinks=False)
+        if is_staging_name(entry.name) and entry.is_dir(follow_symlinks=False)
     ]
 
 
@@ -141,8 +71,9 @@ def staging_in(folder: Path, *, private: bool = False) -> Iterator[Path]:
     """
     lock = None
     while lock is None:  # Until it is locked, another writer can take it for a leftover.
-        path = folder / f".hvti-{uuid.uuid4().hex}"
+        path = None
         try:
+            path = _new_path(folder)
             if private:
                 path.mkdir(0o700)
             else:
@@ -155,17 +86,20 @@ def staging_in(folder: Path, *, private: bool = False) -> Iterator[Path]:
             if not folder.is_dir():
                 raise
         except BaseException:
-            _remove(path)
+            if path:
+                _remove(path)
             raise
+    assert path is not None
     try:
-        yield path
+        with pulsing(lock.pulse):
+            yield path
     finally:
         _remove(path, lock)
 
 
 def abandoned(folder: Path, *, only_ours: bool = False) -> Iterator[Path]:
     """Yield each scratch folder whose writer is gone, and remove it as `staging_in` would."""
-    for path in stagings(folder):
+    for path in _without_the_living(folder, stagings(folder)):
         lock = None
         with suppress(OSError):
             if only_ours and hasattr(os, "geteuid") and path.lstat().st_uid != os.geteuid():
@@ -182,6 +116,59 @@ def abandoned(folder: Path, *, only_ours: bool = False) -> Iterator[Path]:
                 yield path
             finally:
                 _remove(path, lock)
+
+
+def _without_the_living(folder: Path, paths: list[Path]) -> list[Path]:
+    """Leave out other hosts' folders, but for those whose pulse has long stood still.
+
+    This account notes what it saw and when, for its next command on this host.
+    """
+    if not paths:
+        return []
+    prefix = _prefix(folder)
+    ours = [path for path in paths if path.name.startswith(prefix)]
+    if len(ours) == len(paths):
+        return ours
+    place = hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    notes, before, seen = cache_folder() / "scratch" / f"{prefix}-{place}.json", {}, {}
+    with suppress(OSError, ValueError):
+        before = json.loads(notes.read_bytes())
+    silent, now = [], time.monotonic()
+    for path in (path for path in paths if path not in ours):
+        pulse = ""
+        with suppress(OSError):  # Without a lock file that we can take, it goes only if empty.
+            pulse = read_pulse(path / _OWNER)
+        since = seen[f"{path.name} {pulse}"] = before.get(f"{path.name} {pulse}", now)
+        if now - since >= ABANDONED_SECONDS:
+            silent.append(path)
+    with suppress(OSError):
+        notes.parent.mkdir(parents=True, exist_ok=True)
+        notes.write_text(json.dumps(seen))
+    return ours + silent
+
+
+def take_away(path: Path) -> None:
+    """Remove a scratch folder whose writer may only be paused, so that it can use it no more.
+
+    One that has work left to do stays, under a new name.
+    """
+    with suppress(FileNotFoundError):
+        _remove(path.rename(_new_path(path.parent)))
+
+
+def require_own(path: Path) -> None:
+    """Raise if a scratch folder has been taken away from its writer."""
+    try:
+        (path / "still-ours").write_bytes(b"")  # Unlike a look, no cache can answer this.
+    except FileNotFoundError:
+        raise turn_was_lost() from None
+
+
+def turn_was_lost() -> HvtiError:
+    return HvtiError(
+        "This program stood still for so long that one on another host took its turn to write, so "
+        "nothing was changed. Try again."
+    )
 
 
 def _claim(path: Path, *, create: bool) -> FileLock | None:

@@ -3,6 +3,7 @@
 Status and Dagster get their answers here, and only word them.
 """
 
+import shlex
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from hvti_assets.registering.refusals import refusal
 from hvti_assets.registering.staleness import Staleness, remedy
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.layout import MASTER_NAME
+from hvti_assets.registry.mirrors import MIRRORS_NAME, with_purged_data
 from hvti_assets.registry.source import rereading_cause
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Action, Step, StudyTable, Table, look_up
@@ -101,6 +103,25 @@ class StudyAssessor:
                 return Concern("stale", file, stale.cause, Action.MAKE, stale.cause)
             return Concern("unreadable", file, stale.cause, brief=stale.cause)
         return Concern("stale", file, stale.cause, stale.step, stale.brief)
+
+    def loose_ends(self) -> list[Concern]:
+        """What needs a person and belongs to no table."""
+        return [*self.mirrors_with_purged_data(), *self.unsupported_files()]
+
+    def mirrors_with_purged_data(self) -> list[Concern]:
+        try:
+            urls = [one.url for one in with_purged_data(self.study.root, self.study.manifest)]
+        except HvtiError as error:
+            return [Concern("unreadable", MIRRORS_NAME, str(error))]
+        return [
+            Concern(
+                "stale",
+                url,
+                f"The mirror {url} may still have data that was purged.",
+                f"Run `hvti push {shlex.quote(url)}`. If it no longer exists, add `--forget`.",
+            )
+            for url in urls
+        ]
 
     def unsupported_files(self) -> list[Concern]:
         step = (

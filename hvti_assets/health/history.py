@@ -1,5 +1,6 @@
 """A study's past: its versions, its log, what has changed, and what rests on a version."""
 
+import csv
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,12 @@ from datetime import datetime
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, count, listing
+from hvti_assets.files.staging import stagings
 from hvti_assets.loading.provenance import SavedRecord, read_record
 from hvti_assets.masters.snapshots import find_table
+from hvti_assets.pages.page import kind_of
+from hvti_assets.registering.arrivals import QueryArrival
+from hvti_assets.registering.gate import kept_data, kept_files
 from hvti_assets.registering.pending import diff
 from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.source import is_file_of
@@ -20,6 +25,7 @@ from hvti_assets.registry.table import (
     everything,
     find_tag,
     holder_of,
+    look_up,
     standing_versions,
 )
 from hvti_assets.registry.version import Reference, Tag, Version
@@ -31,6 +37,7 @@ from hvti_assets.results import (
     UseRecord,
     VersionRecord,
 )
+from hvti_assets.review.page import is_page
 from hvti_assets.review.wording import describe_counts
 
 # The versions of one dataset, set or master, and the log of a whole study.
@@ -51,6 +58,7 @@ _HEADINGS = {
     "message": "Message",
     "withdrawn_message": "Withdrawn",
     "purged_message": "Purged",
+    "acknowledged_message": "Acknowledged",
     "dagster_run": "Dagster run",
 }
 _SET_HEADINGS = _HEADINGS | {"extract_date": "Written", "registered_at": "Cut"}
@@ -131,7 +139,7 @@ def _version_events(table: Table) -> Iterator[tuple[int, EventRecord]]:
         )
         made.update(changes=_changes(version) or size, accepted=keys.accepted)
         yield keys.get("sequence", 0), made
-        for act in ("withdrawn", "purged"):
+        for act in ("acknowledged", "withdrawn", "purged"):
             if f"{act}_sequence" in keys:
                 at, by, why = (keys.get(f"{act}_{key}") for key in ("at", "by", "message"))
                 yield keys[f"{act}_sequence"], _event(str(at), act, table.name, name, by, why)
@@ -250,7 +258,8 @@ def uses_of(study: StudyFolder, table: Table, versions: Sequence[Version]) -> li
 def what_remains(study: StudyFolder, table: Table, versions: Sequence[Version]) -> list[str]:
     """Say what rests on some versions, and what may still hold their data once they are purged."""
     notes, dataset = [], table.dataset
-    for use in uses_of(study, table, versions):
+    resting = uses_of(study, table, versions)
+    for use in resting:
         if use.version:
             notes.append(
                 f"{use.version} of {use.name} was made from it, and may hold the same data."
@@ -277,11 +286,54 @@ def what_remains(study: StudyFolder, table: Table, versions: Sequence[Version]) 
                 perhaps.append(delivery.label)
     if perhaps:
         notes.append(f"Other working files may hold some of it: {listing(perhaps)}.")
+    made = [look_up(study, name) for name in dict.fromkeys(u.name for u in resting if u.version)]
+    if held := [label for one in (table, *made) for label in _kept_of(one, versions)]:
+        notes.append(
+            f"What is held for a person may have some of it: the kept conversion of "
+            f"{listing(held)}. Delete {study.layout.folder.name}/.hvti-held/."
+        )
+    notes += _saved_reviews(study)
+    if scratch := [path.name for path in stagings(study.layout.folder)]:
+        notes.append(
+            f"A write that is under way or was killed may hold some of it: {listing(scratch)} in "
+            f"{study.layout.folder.name}/. If that is still there afterwards, and nobody is "
+            "writing, delete it."
+        )
     if study.config.pipeline.git:
         notes.append("Git's history keeps its column names and labels, and no values.")
-    if study.config.pipeline.mirror:
-        notes.append("The mirror holds it until the next `hvti push`.")
     return notes
+
+
+def _saved_reviews(study: StudyFolder) -> list[str]:
+    """A review is readable only by whoever saved it, so a colleague's is known only by that."""
+    from hvti_assets.review.saving import is_file_of_changes  # It loads pandas.
+
+    registered = {version.parquet for version in study.manifest.all_versions()}
+    reviews, closed = [], []
+    for path in _files_in(study.root):
+        name = path.relative_to(study.root).as_posix()
+        try:
+            if path.name in registered or not path.is_file():
+                continue
+            is_review = kind_of(path) == "review" if is_page(path) else is_file_of_changes(path)
+            if is_review:
+                reviews.append(name)
+        except PermissionError:
+            closed.append(name)
+        except (OSError, csv.Error):
+            continue
+    notes = [f"Saved reviews may hold some of it: {', '.join(reviews)}."] if reviews else []
+    if closed:
+        notes.append(f"This account may not read {', '.join(closed)}, which may be saved reviews.")
+    return notes
+
+
+def _kept_of(table: Table, purged: Sequence[Version]) -> list[str]:
+    """Name the files whose conversions are kept, other than those that a purge deletes."""
+    folder = table.layout.folder
+    doomed = kept_files(folder, [sha for one in purged for sha in (one.sha256, one.source_sha256)])
+    labels = [*(one.label for one in table.deliveries), QueryArrival.label_for(table.name)]
+    return [one for one in labels if set(kept_data(folder, table.name, one)) - set(doomed)]
 
 
 def _use(kind: str, name: str, rests_on: Version, version: str | None = None) -> UseRecord:
@@ -289,11 +341,17 @@ def _use(kind: str, name: str, rests_on: Version, version: str | None = None) ->
 
 
 def saved_records(root: Path) -> Iterator[tuple[Path, set[str]]]:
-    for folder, subfolders, files in os.walk(root):
-        subfolders[:] = sorted(n for n in subfolders if not (n.startswith(".") or n in _LIBRARIES))
-        for path in (Path(folder, name) for name in sorted(files) if name.endswith(".json")):
+    for path in _files_in(root):
+        if path.name.endswith(".json"):
             with suppress(HvtiError):
                 yield path, _checksums_read(read_record(path))
+
+
+def _files_in(root: Path) -> Iterator[Path]:
+    """Yield the files that people may have saved in a study."""
+    for folder, subfolders, files in os.walk(root):
+        subfolders[:] = sorted(n for n in subfolders if not (n.startswith(".") or n in _LIBRARIES))
+        yield from (Path(folder, name) for name in sorted(files))
 
 
 def _checksums_read(record: SavedRecord) -> set[str]:

@@ -78,7 +78,9 @@ def study_status(study: StudyFolder, progress: Progress = quiet) -> Records[Stat
     for step, advice in _NEXT_STEPS.items():
         if names := [one.table.name for one in assessments if _next_step(one) == step]:
             footer.append(advice.format(" ".join(names)))
-    footer += [fault.cause for fault in StudyAssessor(study).record_faults]
+    assessor = StudyAssessor(study)
+    footer += [fault.cause for fault in assessor.record_faults]
+    rows += [_row_of_its_own(one, "mirror")[0] for one in assessor.mirrors_with_purged_data()]
     footer += _master_notices(study)
     footer += study.doubts()
     if notice := git_files_notice(study):
@@ -128,6 +130,8 @@ def _rows_in(place: Place, progress: Progress) -> Iterator[_Row]:
         assessor = StudyAssessor(study)
         for concern in (*assessor.record_faults, *assessor.unsupported_files()):
             yield _row_of_its_own(concern, "file")
+        for concern in assessor.mirrors_with_purged_data():
+            yield _row_of_its_own(concern, "mirror")
     if place.has_master:
         yield _row_in_a_folder(assess_master(MasterTable(read_master(place.root)), progress), "")
 

@@ -19,6 +19,7 @@ from hvti_assets.health.permissions import not_permitted, verify_permissions
 from hvti_assets.masters.snapshots import MasterTable, Slot, Snapshot, slots
 from hvti_assets.progress import Progress
 from hvti_assets.registering.declared import failed_declarations
+from hvti_assets.registering.misread import misread, misread_notice
 from hvti_assets.registering.pending import waiting_notice
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.datasets import Dataset
@@ -55,6 +56,7 @@ def verify_study(root: Path, deep: bool, progress: Progress) -> Records[Finding]
         for dataset in study.datasets.values():
             findings += _verify_source(staleness, dataset, progress)
             findings += _verify_declared(study, dataset)
+            findings += _verify_readings(table_of(study, dataset))
             if deep:
                 findings += deep_check(table_of(study, dataset), progress)
     except UnreadableJournalError as error:
@@ -318,6 +320,14 @@ def _verify_source(staleness: Staleness, dataset: Dataset, progress: Progress) -
         yield Finding(label, "PENDING", waiting)
     elif notice := staleness.notice(dataset.name):
         yield Finding(label, "OK", notice)
+
+
+def _verify_readings(table: Table) -> Iterator[Finding]:
+    doubted = misread(table)
+    for version in table.versions:
+        if later := doubted.get(version.parquet):
+            label = f"{version.file} ({version.parquet})"
+            yield Finding(label, "PENDING", misread_notice(table, version, later))
 
 
 def _verify_declared(study: StudyFolder, dataset: Dataset) -> Iterator[Finding]:

@@ -17,6 +17,7 @@ from hvti_assets.loading.provenance import Standing, describe_load
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.cutting import declaration_of
+from hvti_assets.registering.misread import misreading_under
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.stored import open_checked, read_sidecar, retry_if_manifest_changed
 from hvti_assets.registry.study_folder import StudyFolder
@@ -108,6 +109,8 @@ class Reader:
 
         def attempt(study: StudyFolder) -> tuple[Choice, T]:
             choice = (self.pin.choose if self.pin else choose)(study, name, selector, final)
+            if choice.version and (doubt := misreading_under(study, choice.table, choice.version)):
+                choice = replace(choice, notices=[*choice.notices, doubt])
             result = read(study, choice)
             if self._stood is None and self.pin is None:
                 self._stood = _standing(study)

@@ -16,11 +16,13 @@ from hvti_assets.registering.gate import open_arrival
 from hvti_assets.registering.pending import arrival_of
 from hvti_assets.registry.source import is_registered_file
 from hvti_assets.rules.parser import RuleError
-from hvti_assets.rules.rule import Rule, compile_rule, filter_batches
+from hvti_assets.rules.rule import ConstantCounts, Rule, compile_rule, filter_batches
 from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column
 
 _ON_A_KEY = "(a condition on a key column)"
+_ON_A_RARE_VALUE = "(a condition on a rare value)"
+_COMMON_FROM_ROWS = 10
 
 
 class Wanted(NamedTuple):
@@ -76,22 +78,27 @@ def read_table(
         return Loaded(table, columns, opened.n_rows, opened.sha256, codes)
     try:
         rule = compile_rule(wanted.where, opened.file.schema_arrow)
-        table, positions = _filtered(opened, names, rule)
+        constants = ConstantCounts(rule)
+        table, positions = _filtered(opened, names, rule, constants)
     except RuleError as error:
         raise HvtiError(f"The `where` for {name} cannot be used. {error}") from None
     if codes is not None:
         rows = pc.index_in(codes["row"], positions).cast(pa.int64())
         codes = codes.set_column(0, "row", rows).filter(rows.is_valid())
-    shown = _ON_A_KEY if any(column.lower() in keys for column in rule.columns) else wanted.where
+    shown = _ON_A_RARE_VALUE if constants.has_one_under(_COMMON_FROM_ROWS) else wanted.where
+    if any(column.lower() in keys for column in rule.columns):
+        shown = _ON_A_KEY
     return Loaded(table, columns, opened.n_rows, opened.sha256, codes, shown)
 
 
-def _filtered(opened: Opened, names: list[str], rule: Rule) -> tuple[pa.Table, pa.Array]:
+def _filtered(
+    opened: Opened, names: list[str], rule: Rule, constants: ConstantCounts
+) -> tuple[pa.Table, pa.Array]:
     """Return the rows that a rule keeps, and their positions, holding only a batch of the rest."""
     schema = opened.file.schema_arrow
     needed = list(dict.fromkeys([*names, *rule.columns])) or schema.names[:1]
     batches, positions = [], [pa.array([], pa.int64())]
-    for kept in filter_batches(read_batches(opened.file, needed), rule):
+    for kept in filter_batches(constants.counting(read_batches(opened.file, needed)), rule):
         batches.append(kept.batch.select(names))
         positions.append(kept.positions)
     chosen = pa.schema([schema.field(name) for name in names], schema.metadata)

@@ -3,6 +3,8 @@
 A snapshot is finished once its parquet lies beside its sidecar, so the parquet always moves last.
 That one rename is the commit: whenever a run is killed, each snapshot is whole in one place, and
 the next run can repeat the steps before it.
+
+Each step goes by way of the writer's scratch folder, which whoever takes over its slot takes away.
 """
 
 import json
@@ -17,7 +19,8 @@ from pathlib import Path
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import Access, create_private, share_record
 from hvti_assets.files.disk import entries, make_folder, rename, sync_file, sync_folder
-from hvti_assets.files.staging import locked
+from hvti_assets.files.locks import locked
+from hvti_assets.files.staging import is_staging_name, require_own, staging_in, take_away
 from hvti_assets.masters.config import MasterConfig
 from hvti_assets.masters.snapshots import Sidecar, Slot, slots
 from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names
@@ -42,12 +45,13 @@ def install(
     sync_file(parquet)  # The slow step, taken while the slot is still whole.
     for file in filter(None, (parquet, special)):
         access.apply(file, slot.folder)
+    require_own(scratch)
     earlier, archived = slot.sidecar(), None
     if earlier is None:
-        archived = _archive_strays(slot)
+        archived = _archive_strays(slot, scratch)
     elif slot.parquet.exists() or _contents(earlier) != _contents(sidecar):
         archived = _archive(slot, earlier, scratch)
-    slot.special.unlink(missing_ok=True)
+    _by_way_of(scratch, slot.special).unlink(missing_ok=True)
     write_sidecar(slot, sidecar, scratch)
     if special:
         _land(special, slot.special)
@@ -67,10 +71,10 @@ def _archive(slot: Slot, sidecar: Sidecar, scratch: Path) -> Slot:
         write_sidecar(kept, _as_archived(slot, sidecar, kept), scratch)
         if slot.special.exists():
             codes = shutil.copyfile(slot.special, create_private(scratch / "codes"))
-            Access.of_file(slot.special.stat()).apply(codes, kept.folder)
+            Access.of_file(slot.special).apply(codes, kept.folder)
             _land(codes, kept.special)
         if slot.parquet.exists():
-            _move(slot.parquet, kept.parquet)
+            _move(slot.parquet, kept.parquet, scratch)
     return kept
 
 
@@ -82,19 +86,25 @@ def _as_archived(slot: Slot, sidecar: Sidecar, kept: Slot) -> Sidecar:
     return archived
 
 
-def _archive_strays(slot: Slot) -> Slot | None:
+def _archive_strays(slot: Slot, scratch: Path) -> Slot | None:
     """Keep files that no whole sidecar describes: nothing proves that they can be made again."""
     if not any(file.exists() for file in slot.files()):
         return None
     kept = _archive_slot(slot, datetime.now(UTC), None)
     for file, target in zip(slot.files(), kept.files(), strict=True):
         if file.exists():
-            _move(file, target)
+            _move(file, target, scratch)
     return kept
 
 
-def _move(file: Path, target: Path) -> None:
-    rename(file, target)
+def _by_way_of(scratch: Path, file: Path) -> Path:
+    """Return a path to a file beside the scratch folder, which leads nowhere once that is gone."""
+    require_own(scratch)
+    return scratch / ".." / file.name
+
+
+def _move(file: Path, target: Path, scratch: Path) -> None:
+    rename(_by_way_of(scratch, file), target)
     sync_folder(target.parent)
     sync_folder(file.parent)
 
@@ -128,12 +138,18 @@ LOCKS_NAME = ".hvti-locks"
 @contextmanager
 def claim(
     master: MasterConfig, build: Path, out: Path, checksum: Callable[[], str]
-) -> Iterator[Slot]:
-    """Hold a build's slot. Only builds whose names could collide wait for one another."""
+) -> Iterator[tuple[Slot, Path]]:
+    """Hold a build's slot, and a scratch folder. Only builds whose names could collide wait."""
+
+    def evict(name: str) -> None:
+        if is_staging_name(name):
+            take_away(out / name)
+
     make_folder(out / LOCKS_NAME)
-    with locked(out / LOCKS_NAME / f"{_family(build.stem)}.lock"):
+    lock = out / LOCKS_NAME / f"{_family(build.stem)}.lock"
+    with staging_in(out) as scratch, locked(lock, scratch.name, evict):
         choose = _current_slot if build == master.current_file else _historical_slot
-        yield choose(master, build, out, checksum)
+        yield choose(master, build, out, checksum), scratch
 
 
 def _family(name: str) -> str:

@@ -14,9 +14,9 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, file_errors
 from hvti_assets.files.access import Access
-from hvti_assets.files.disk import entries
+from hvti_assets.files.disk import entries, read_uncached
 from hvti_assets.files.staging import stagings
-from hvti_assets.files.yaml_io import as_list
+from hvti_assets.files.yaml_io import MAX_BYTES, as_list
 from hvti_assets.masters.config import MasterConfig, read_master
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.deliveries import Delivery
@@ -178,7 +178,7 @@ class Slot:
     def sidecar(self) -> Sidecar | None:
         """Return the sidecar if it is whole. One of R's is dated by its file."""
         with suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-            keys = {"pipeline": {}, **json.loads(self.meta.read_bytes())}
+            keys = {"pipeline": {}, **json.loads(read_uncached(self.meta, MAX_BYTES))}
             written = timestamp(datetime.fromtimestamp(self.meta.stat().st_mtime, UTC))
             known = {"source_size": None, "source_mtime_ns": None, "written": written}
             return Sidecar.model_validate(keys | {"pipeline": known | keys["pipeline"]})

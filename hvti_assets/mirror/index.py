@@ -15,7 +15,6 @@ from hvti_assets.errors import (
     HvtiError,
     IntegrityError,
     file_errors,
-    is_lack_of_permission,
     listing,
 )
 from hvti_assets.files.access import Access
@@ -24,11 +23,12 @@ from hvti_assets.health.git_check import lasting_facts
 from hvti_assets.health.history import saved_records
 from hvti_assets.health.permissions import not_permitted
 from hvti_assets.health.verify import tallied, verify_study
-from hvti_assets.mirror.store import BRIEF, Address, Store, mirror_of, open_store
+from hvti_assets.mirror.store import BRIEF, Address, ClosedError, Store, mirror_of, open_store
 from hvti_assets.progress import Progress
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, read_config
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, MIRROR_INDEX_NAME, is_dated
 from hvti_assets.registry.manifest import Manifest
+from hvti_assets.registry.mirrors import known_mirrors
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.version import Version
 from hvti_assets.results import Finding, Records
@@ -57,6 +57,14 @@ class Stored(BaseModel):
     """The same, among those who could enter the study's folder."""
 
 
+class Earlier(BaseModel):
+    """A copy of a settings file that a push has replaced."""
+
+    sha256: Checksum
+    until: str
+    """The time of that push."""
+
+
 class Index(BaseModel):
     format: int = FORMAT
     study: str
@@ -73,6 +81,12 @@ class Index(BaseModel):
     """The manifest, the settings and the saved records, by their paths from the study's folder."""
     files: dict[FileName, Checksum] = {}
     """The registered files, by name."""
+    earlier: dict[str, list[Earlier]] = {}
+    """By path, oldest first."""
+    left_out: list[str] = []
+    """What the account that pushed was not permitted to read."""
+    mirrors: list[str] = []
+    """Every place that the study was known to have been pushed to."""
     objects: dict[Checksum, Stored] = {}
 
     @property
@@ -89,20 +103,20 @@ def object_key(checksum: str, name: str) -> str:
 
 
 def read_index(store: Store) -> Index | None:
-    data = bytearray()
-    for block in store.blocks(MIRROR_INDEX_NAME):
-        data += block
-        if len(data) > MAX_BYTES:
+    damaged = None
+    while True:
+        data = store.replaceable(MIRROR_INDEX_NAME, MAX_BYTES + 1)
+        if not data:
+            return None
+        with suppress(ValidationError):
+            index = Index.model_validate_json(data)
             break
-    if not data:
-        return None
-    try:
-        index = Index.model_validate_json(data)
-    except ValidationError:
-        raise IntegrityError(
-            f"{MIRROR_INDEX_NAME} in the mirror {store.address} is damaged. Bring back an earlier "
-            f"copy of it, or push the study to a new place, {TELL_DATA_MANAGER}."
-        ) from None
+        if data == damaged:
+            raise IntegrityError(
+                f"{MIRROR_INDEX_NAME} in the mirror {store.address} is damaged. Bring back an "
+                f"earlier copy of it, or push the study to a new place, {TELL_DATA_MANAGER}."
+            )
+        damaged = data  # One that a push replaces while it is read is cut at the old one's size.
     if index.format > FORMAT:
         raise HvtiError(
             f"The mirror {store.address} was written by a later release. Upgrade hvti-assets."
@@ -128,8 +142,11 @@ def write_index(store: Store, index: Index) -> None:
 def checked_blocks(store: Store, index: Index, name: str, checksum: str | None) -> Iterator[bytes]:
     """Yield a file's bytes, and raise at their end if they are not the ones that were pushed."""
     if checksum is None or checksum not in index.objects:
+        cause = (
+            "its last push could not read" if name in index.left_out else "came after its last push"
+        )
         raise IntegrityError(
-            f"The mirror {store.address} does not have {name}, which came after its last push. "
+            f"The mirror {store.address} does not have {name}, which {cause}. "
             f"Look for it in another backup, {TELL_DATA_MANAGER}."
         )
     digest, size = hashlib.sha256(), 0
@@ -182,10 +199,10 @@ def settings_files(config: StudyConfig) -> list[str]:
 
 
 def read_documents(study: StudyFolder) -> dict[str, bytes]:
-    """Return the settings and, last, the manifest."""
+    """Return the settings that this account may read and, last, the manifest."""
     documents = {}
     for name in settings_files(study.config):
-        with file_errors(f"read {name}"), suppress(FileNotFoundError):
+        with file_errors(f"read {name}"), suppress(FileNotFoundError, PermissionError):
             documents[name] = (study.root / name).read_bytes()
     if study.manifest.data is not None:
         documents[MANIFEST_NAME] = study.manifest.data
@@ -265,11 +282,21 @@ def mirror_lag(study: StudyFolder) -> str | None:
     return f"The mirror {address} has lost {listing(lost)}. Run `hvti push`." if lost else None
 
 
+def index_lag(study: StudyFolder) -> str | None:
+    """Say the same from its index alone, and without looking for newly saved records."""
+    address = mirror_of(study.config, study.root, None)
+    index = read_index(open_store(address, BRIEF))
+    is_in_step = index is not None and index.state == state_digest(study)
+    return None if is_in_step else describe_lag(study, address, index)
+
+
 def describe_lag(study: StudyFolder, address: Address, index: Index | None) -> str | None:
+    if index is None:
+        require_never_pushed(address, study.root)
     if index is None or not index.holds_a_study:
         return f"Nothing has been pushed to the mirror {address} yet. Run `hvti push`."
     if index.state == state_digest(study) and _has_records(index, study):
-        return None
+        return left_out_notice(address, index)
     require_same_study(address, index, study.root, study.config.study, study.manifest)
     require_not_ahead(address, index, study.manifest)
     step = "Run `hvti push`" if is_pusher(index, study.root) else f"Push from {index.folder}"
@@ -277,6 +304,25 @@ def describe_lag(study: StudyFolder, address: Address, index: Index | None) -> s
         f"The mirror {address} is behind: the study has changed since it was pushed at "
         f"{index.pushed_at}. {step}."
     )
+
+
+def left_out_notice(address: Address, index: Index) -> str | None:
+    if not index.left_out:
+        return None
+    return (
+        f"The mirror {address} lacks {listing(index.left_out)}, which the account that pushed may "
+        "not read. Ask its owner to run `hvti push`."
+    )
+
+
+def require_never_pushed(address: Address, root: Path) -> None:
+    """Refuse to take a place with no index for a new mirror, if the study has pushed to it."""
+    if any(address.is_at(known.url) for known in known_mirrors(root)):
+        raise HvtiError(
+            f"The mirror {address} is gone: this study has been pushed there, and it has no "
+            f"{MIRROR_INDEX_NAME}. If its drive is not mounted, mount it. If the mirror is lost "
+            "for good, start it again with `hvti push --afresh`."
+        )
 
 
 def _has_records(index: Index, study: StudyFolder) -> bool:
@@ -360,16 +406,19 @@ def verify_mirror(address: Address, study: StudyFolder | None, progress: Progres
 
 def _verify_files(store: Store, index: Index, progress: Progress) -> list[Finding]:
     findings, whole = [], set()
-    for name, checksum in (*index.documents.items(), *index.files.items()):
+    earlier = [
+        (f"{name} until {copy.until}", copy.sha256)
+        for name, copies in index.earlier.items()
+        for copy in copies
+    ]
+    for name, checksum in (*index.documents.items(), *index.files.items(), *earlier):
         label = f"{name} (mirror)"
         try:
             if checksum not in whole:
                 _read_through(store, index, name, checksum, progress)
         except IntegrityError as error:
             findings.append(Finding(label, "FAIL", str(error)))
-        except HvtiError as error:
-            if not is_lack_of_permission(error):
-                raise
+        except ClosedError:
             findings.append(not_permitted(label, name))
         else:
             whole.add(checksum)

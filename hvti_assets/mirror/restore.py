@@ -3,20 +3,21 @@
 import errno
 import itertools
 import os
+import re
 import shutil
 import time
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, IntegrityError, count, file_errors, listing
 from hvti_assets.files import disk
-from hvti_assets.files.access import Access, create_private
+from hvti_assets.files.access import Access, create_private, list_notice
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import abandoned, staging_in
-from hvti_assets.files.yaml_io import read_yaml
+from hvti_assets.files.yaml_io import MAX_BYTES, read_yaml
 from hvti_assets.loading.provenance import read_record
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.mirror.index import (
@@ -24,6 +25,7 @@ from hvti_assets.mirror.index import (
     Registered,
     ahead_notice,
     checked_blocks,
+    events,
     is_inside,
     is_pusher,
     is_record,
@@ -33,13 +35,15 @@ from hvti_assets.mirror.index import (
     require_same_study,
     settings_files,
 )
-from hvti_assets.mirror.store import Store, mirror_of, open_store, parse_address
+from hvti_assets.mirror.push import one_push_at_a_time
+from hvti_assets.mirror.store import ClosedError, Store, mirror_of, open_store, parse_address
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.init import write_git_files
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, read_config
 from hvti_assets.registry.git import GitError, repository_of, run_git
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, Layout, find_layout, find_root
 from hvti_assets.registry.manifest import Manifest
+from hvti_assets.registry.mirrors import MIRRORS_NAME, KnownMirror, data_in, save_mirrors
 from hvti_assets.registry.stored import open_checked, read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.transaction import transaction
@@ -97,13 +101,27 @@ class Fetcher:
     progress: Progress
 
     def restore_document(self, name: str) -> None:
-        checksum, target = self.index.documents[name], self.root / name
+        self.fetch_to(self.root / name, name, self.index.documents[name])
+
+    def fetch_to(self, target: Path, name: str, checksum: str) -> None:
         with staging_in(self.root) as staging:
             copy = self._fetch(name, checksum, staging)
             for folder in reversed(target.parents):
                 disk.make_folder(folder)
-            self._readers(checksum).apply(copy, target.parent)
-            self._put(copy, target, self.root, checksum)
+            self._put(copy, target, self.root, checksum, self._readers(checksum))
+
+    @contextmanager
+    def going_on_without(self, name: str) -> Iterator[None]:
+        """Note a file that the mirror cannot give, or not to this account."""
+        try:
+            yield
+        except IntegrityError as error:
+            self.record.failed.append(str(error))
+        except ClosedError:
+            self.record.failed.append(
+                f"This account may not read {name} in the mirror {self.store.address}. Ask its "
+                "owner to run `hvti restore` here."
+            )
 
     def restore_registered(self, study: StudyFolder) -> None:
         lost, closed = deque[Registered](), []
@@ -135,10 +153,8 @@ class Fetcher:
         while lost and time.monotonic() < deadline:
             file = lost.popleft()
             checksum = file.sha256 or self._sidecar_checksum(file)
-            try:
+            with self.going_on_without(file.name):
                 copies.append((file, checksum, self._fetch(file.name, checksum, staging)))
-            except IntegrityError as error:
-                self.record.failed.append(str(error))
         return copies
 
     def _sidecar_checksum(self, file: Registered) -> str:
@@ -169,8 +185,7 @@ class Fetcher:
         target = damaged or (archived if file.is_archived else beside)
         disk.make_folder(target.parent)
         readers = self._readers(checksum).unless_set(study.config.pipeline.file_mode)
-        readers.apply(copy, target.parent)
-        self._put(copy, target, layout.folder, checksum)
+        self._put(copy, target, layout.folder, checksum, readers)
         if damaged and file.version is None:
             self.record.notes.append(
                 f"{file.name} is a source with no dated version. If it had been rebuilt on "
@@ -181,8 +196,11 @@ class Fetcher:
         stored = self.index.objects[checksum]
         return stored.readers_inside if self.is_guarded else stored.readers
 
-    def _put(self, copy: Path, target: Path, home: Path, checksum: str) -> None:
-        if os.path.lexists(target):
+    def _put(self, copy: Path, target: Path, home: Path, checksum: str, readers: Access) -> None:
+        readers.apply(copy, target.parent)
+        if readers.was_not_carried_to(copy):
+            self.record.notes.append(list_notice(target.name))
+        if disk.is_on_server(target) or target.is_symlink():
             aside = set_aside(target, home, checksum)
             self.record.set_aside.append(aside.relative_to(self.root).as_posix())
         disk.rename(copy, target)
@@ -209,11 +227,19 @@ def _is_sound(layout: Layout, file: Registered) -> bool:
 
 PathLike = str | os.PathLike[str]
 
+EARLIER_NAME = ".hvti-earlier"
+
 
 def restore(
-    place: PathLike | None, url: PathLike | None, progress: Progress = quiet
+    place: PathLike | None,
+    url: PathLike | None,
+    progress: Progress = quiet,
+    earlier: str | None = None,
 ) -> RestoreRecord:
-    """Restore the study at `place`. What the mirror cannot give is listed under `failed`."""
+    """Restore the study at `place`. What the mirror cannot give is listed under `failed`.
+
+    With `earlier`, only fetch the earlier copies of that settings file.
+    """
     with file_errors("restore the study"):
         root = _root(place)
         if url is not None:
@@ -225,7 +251,8 @@ def restore(
                 f"There is no {CONFIG_NAME} in {root} to name a mirror. Give its address: "
                 "`hvti restore URL`."
             )
-        return _Restore(root, open_store(address), progress).run()
+        restoring = _Restore(root, open_store(address), progress)
+        return restoring.run() if earlier is None else restoring.fetch_earlier(earlier)
 
 
 def _root(place: PathLike | None) -> Path:
@@ -281,11 +308,44 @@ class _Restore:
             self.record.notes.append(ahead_notice(address, event))
         self._restore_documents(config is None, manifest is None)
         study = read_study(self.root)
+        self._restore_list_of_mirrors(study)
         self.fetcher.restore_registered(study)
         if self.is_whole and study.config.pipeline.git and not repository_of(self.root):
             self._start_repository()
         self._note_what_is_left(study, manifest_was_lost=manifest is None)
         return self._finished()
+
+    def fetch_earlier(self, name: str) -> RestoreRecord:
+        """Put them in a folder of their own, since only a person can tell which is right."""
+        name, address = Path(name).as_posix(), self.store.address
+        if name not in self.index.earlier:
+            others = listing(list(self.index.earlier)) or "no file"
+            raise HvtiError(
+                f"The mirror {address} has no earlier copy of {name}. It has some of {others}."
+            )
+        self.root.mkdir(parents=True, exist_ok=True)
+        for number, copy in enumerate(self.index.earlier[name], 1):
+            label = f"{number}-until-{re.sub(r'[^0-9]', '', copy.until)[:8]}-{Path(name).name}"
+            target = self.root / EARLIER_NAME / label
+            with self.fetcher.going_on_without(name):
+                target.unlink(missing_ok=True)
+                self.fetcher.fetch_to(target, name, copy.sha256)
+        self.record.notes.append(
+            f"{name} is as it was. Copy the one that you want over it, and delete {EARLIER_NAME}/."
+        )
+        return self._finished()
+
+    def _restore_list_of_mirrors(self, study: StudyFolder) -> None:
+        """What the other places hold is not known, so they count as holding everything."""
+        if disk.is_on_server(self.root / MIRRORS_NAME) or not os.access(self.root, os.W_OK):
+            return
+        address = self.store.address
+        mirrors = [KnownMirror(url=url) for url in self.index.mirrors if not address.is_at(url)]
+        is_in_step = self.index.events == events(study.manifest)
+        holds = sorted(data_in(study.manifest)) if is_in_step else None
+        mirrors.append(KnownMirror(url=address.url, holds=holds))
+        with one_push_at_a_time(self.root):
+            save_mirrors(self.root, mirrors)
 
     def _usable_config(self) -> StudyConfig | None:
         with suppress(HvtiError, FileNotFoundError):
@@ -295,7 +355,7 @@ class _Restore:
     def _usable_manifest(self) -> Manifest | None:
         path = self.root / MANIFEST_NAME
         with suppress(IntegrityError, FileNotFoundError):
-            manifest = Manifest(path, path.read_bytes())
+            manifest = Manifest(path, disk.read_uncached(path, MAX_BYTES + 1))
             return None if any(manifest.contradictions()) else manifest
         return None
 
@@ -326,10 +386,8 @@ class _Restore:
                     f"{self.index.key(documents[name])} in the mirror."
                 )
                 continue
-            try:
+            with self.fetcher.going_on_without(name):
                 self.fetcher.restore_document(name)
-            except IntegrityError as error:
-                self.record.failed.append(str(error))
 
     def _start_repository(self) -> None:
         try:

@@ -46,6 +46,18 @@ class Address:
     def __str__(self) -> str:
         return self.path if self.scheme == "file" else f"{self.scheme}://{self.path}"
 
+    @property
+    def url(self) -> str:
+        """All of it, as a person would give it."""
+        options = "&".join(f"{name}={value}" for name, value in self.options.items())
+        return f"{self}?{options}" if options else str(self)
+
+    def is_at(self, url: str) -> bool:
+        """Say whether a `url` is of this place, whatever its other options."""
+        other = parse_address(url, Path())
+        servers = {one.options.get("endpoint_override") for one in (self, other)}
+        return str(self) == str(other) and len(servers) == 1
+
 
 def is_url(place: str | os.PathLike[str]) -> bool:
     return bool(_URL.match(os.fspath(place)))
@@ -183,6 +195,13 @@ _DRAFT = ".hvti-draft-"
 _ERROR_CODE = re.compile(r"(?:AWS Error |google::cloud::Status\(|Azure Error: \[)(\w+)")
 
 
+_DENIED = ("ACCESS_DENIED", "PERMISSION_DENIED", "403")
+
+
+class ClosedError(HvtiError):
+    """This account may not use some part of a mirror."""
+
+
 class Listed(NamedTuple):
     size: int
     written_ns: int
@@ -201,7 +220,8 @@ def store_errors(address: Address, action: str) -> Iterator[None]:
             if address.scheme == "file"
             else "the connection, the bucket and its region, and the environment's credentials"
         )
-        raise HvtiError(
+        is_closed = isinstance(error, PermissionError) or cause in _DENIED
+        raise (ClosedError if is_closed else HvtiError)(
             f"Could not {action} the mirror {address}: {cause}. Check {needed}, then try again."
         ) from None
 
@@ -223,6 +243,15 @@ class Store(ABC):
         ):
             while block := stream.read(_BLOCK):
                 yield block
+
+    def replaceable(self, key: str, most: int) -> bytes:
+        """Return up to `most` bytes of an object that a writer may be replacing."""
+        data = bytearray()
+        for block in self.blocks(key):
+            data += block
+            if len(data) >= most:
+                break
+        return bytes(data[:most])
 
     def checksum(self, key: str, size: int | None = None, progress: Progress = quiet) -> str:
         digest, done = hashlib.sha256(), 0
@@ -248,9 +277,18 @@ class Store(ABC):
             for item in found
         }
 
-    def remove(self, key: str, is_folder: bool) -> None:
+    def remove(self, key: str) -> None:
         with store_errors(self.address, "remove a file from"), suppress(FileNotFoundError):
-            (self._files.delete_dir if is_folder else self._files.delete_file)(self._path(key))
+            self._files.delete_file(self._path(key))
+
+    def remove_folder(self, key: str) -> None:
+        """Remove an emptied folder. Some buckets have none, so no object may depend on this."""
+        with store_errors(self.address, "remove a folder from"), suppress(FileNotFoundError):
+            self._files.delete_dir(self._path(key))
+
+    @abstractmethod
+    def start(self) -> None:
+        """Make the place for a new mirror."""
 
     @abstractmethod
     def put(
@@ -266,8 +304,8 @@ class Store(ABC):
         """Write an object that holds no patient values, all at once or not at all."""
 
     @abstractmethod
-    def follow_readers(self, key: str, source: Path) -> None:
-        """Give an object the readers that its source has now."""
+    def follow_readers(self, key: str, source: Path) -> bool:
+        """Give an object the readers that its source has now. Say if it lacks their access list."""
 
     @abstractmethod
     def remove_drafts(self) -> None:
@@ -281,6 +319,9 @@ class Store(ABC):
 
 
 class Bucket(Store):
+    def start(self) -> None:
+        """A path in a bucket need not be made."""
+
     def put(
         self, key: str, content: BinaryIO, checksum: str, source: Path | None, progress: Progress
     ) -> None:
@@ -303,15 +344,16 @@ class Bucket(Store):
         self.put(draft, content, checksum, None, quiet)
         with store_errors(self.address, "write to"):
             self._files.copy_file(self._path(draft), self._path(key))
-        self.remove(draft, is_folder=False)
+        self.remove(draft)
 
-    def follow_readers(self, key: str, source: Path) -> None:
+    def follow_readers(self, key: str, source: Path) -> bool:
         """A bucket's own policy says who may read it."""
+        return False
 
     def remove_drafts(self) -> None:
         for key in self.listing():
             if key.startswith(_DRAFT):
-                self.remove(key, is_folder=False)
+                self.remove(key)
 
 
 class Folder(Store):
@@ -319,13 +361,24 @@ class Folder(Store):
         super().__init__(address, pafs.LocalFileSystem())
         self._root = Path(address.path)
 
+    def replaceable(self, key: str, most: int) -> bytes:
+        with store_errors(self.address, "read from"), suppress(FileNotFoundError):
+            return disk.read_uncached(self._root / key, most)
+        return b""
+
+    def start(self) -> None:
+        with store_errors(self.address, "write to"):
+            for folder in reversed((self._root, *self._root.parents)):
+                disk.make_folder(folder)
+
     def put(
         self, key: str, content: BinaryIO, checksum: str, source: Path | None, progress: Progress
     ) -> None:
         target = self._root / key
         with store_errors(self.address, "write to"):
-            for folder in reversed(target.parents):
-                disk.make_folder(folder)
+            self._root.stat()  # If its drive has gone, it must not be made again on this one.
+            for folder in reversed(Path(key).parents[:-1]):
+                disk.make_folder(self._root / folder)
             with staging_in(self._root) as staging:
                 draft = create_private(staging / "copy")
                 with draft.open("wb") as file:
@@ -343,15 +396,15 @@ class Folder(Store):
     def replace(self, key: str, content: BinaryIO, checksum: str) -> None:
         self.put(key, content, checksum, None, quiet)
 
-    def follow_readers(self, key: str, source: Path) -> None:
+    def follow_readers(self, key: str, source: Path) -> bool:
         target, access = self._root / key, Access.of(source, self._root)
         with store_errors(self.address, "write to"):
-            status = target.stat()
-            if access.is_exceeded_by(status):
+            if access.is_exceeded_by(target):
                 access.apply(target, target.parent)
-            elif access != Access.of_file(status):
+            elif access != Access.of_file(target):
                 with suppress(PermissionError):  # Only its owner can open it to more.
                     access.apply(target, target.parent)
+            return access.was_not_carried_to(target)
 
     def remove_drafts(self) -> None:
         for _ in abandoned(self._root):

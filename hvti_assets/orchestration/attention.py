@@ -122,7 +122,7 @@ def _lines_of(folder: Folder, records: Records) -> Iterator[Line]:
                 concern = Concern(verdict.trouble, verdict.file, verdict.summary)
                 yield Line(folder.prefix, item.key, check, concern, verdict.reviews)
     try:
-        concerns = StudyAssessor(folder.study).unsupported_files() if folder.study else []
+        concerns = StudyAssessor(folder.study).loose_ends() if folder.study else []
     except HvtiError as error:
         concerns = [unreadable(folder.root, error)]
     yield from (Line(folder.prefix, None, None, concern) for concern in concerns)
@@ -171,7 +171,10 @@ def _list_item(line: Line) -> str:
 # Alerts. Each new trouble is sent once to the Apprise URLs in $HVTI_NOTIFY, with names and counts.
 
 RETRY_SECONDS = 60
+MOST_TRIES = 5
+"""An address fails if any one of its recipients does, and each try reaches the others again."""
 
+_BACKING_OFF = 7
 _MOST_LINES = 50
 _SENT = {
     "damaged": "failed verification",
@@ -189,11 +192,15 @@ class _Sending:
     failed_at: float | None = None
 
 
+_Failures = dict[str, tuple[int, float]]
+"""By alert, how often it has failed to reach an address, and when it last did."""
+
+
 class Notifier:
     """Sends in threads, which no tick waits for. What has been sent is in Dagster's database."""
 
     def __init__(self, name: str) -> None:
-        self._store = f"{name}_alerts_sent"
+        self._stores = f"{name}_alerts_sent", f"{name}_alerts_failed"
         self._sending: dict[str, _Sending] = {}
 
     def notify(
@@ -208,37 +215,58 @@ class Notifier:
         alerts = _of_lines(lines) | _of_failed_runs(instance, folders, lines)
         unread = {p for p, folder in folders.items() if not (folder.study or folder.master)}
         storage = instance.daemon_cursor_storage
-        before = storage.get_cursor_values({self._store}).get(self._store, "{}")
-        sent, notices = {}, []
+        stored = storage.get_cursor_values(set(self._stores))
+        before = {store: stored.get(store, "{}") for store in self._stores}
+        was_sent, had_failed = map(json.loads, before.values())
+        sent, failed, notices = {}, {}, []
         for number, url in enumerate(urls, 1):
-            known = set(json.loads(before).get(fingerprint_of(url), []))
+            address = fingerprint_of(url)  # The URL itself may hold a password.
+            known = set(was_sent.get(address, []))
             # What was wrong in a folder that cannot now be read has not been mended.
             unseen = {alert for alert in known if alert.partition("/")[0] in unread}
-            sent[fingerprint_of(url)] = sorted(
-                unseen | self._send_new(url, alerts, known & alerts.keys())
+            failures = failed[address] = {
+                alert: (tries, at)
+                for alert, (tries, at) in had_failed.get(address, {}).items()
+                if alert in alerts or alert.partition("/")[0] in unread
+            }
+            sent[address] = sorted(
+                unseen | self._send_new(url, alerts, known & alerts.keys(), failures)
             )
-            if url in self._sending and self._sending[url].failed_at:
-                # The URL itself may hold a password.
-                notices.append(f"Address {number} of HVTI_NOTIFY failed, and is tried again")
-        if json.dumps(sent) != before:
-            storage.set_cursor_values({self._store: json.dumps(sent)})
+            if failures:
+                has_stopped = all(tries >= MOST_TRIES for tries, _ in failures.values())
+                step = "only for new alerts" if has_stopped else "later"
+                notices.append(f"Address {number} of HVTI_NOTIFY failed, and is tried again {step}")
+        after = dict(zip(self._stores, map(json.dumps, (sent, failed)), strict=True))
+        if after != before:
+            storage.set_cursor_values(after)
         return notices
 
-    def _send_new(self, url: str, alerts: Mapping[str, str | None], known: set[str]) -> set[str]:
-        """Return the alerts that count as sent. Those on their way do, until they fail."""
+    def _send_new(
+        self, url: str, alerts: Mapping[str, str | None], known: set[str], failures: _Failures
+    ) -> set[str]:
+        """Return the alerts that count as sent, as those on their way do. Update `failures`."""
         last = self._sending.get(url)
         if last and last.thread and last.thread.is_alive():
             return known
-        if last and last.failed_at:
-            known -= last.alerts
-            if time.time() - last.failed_at < RETRY_SECONDS:
-                return known
         self._sending.pop(url, None)
-        if new := [text for alert, text in alerts.items() if text and alert not in known]:
-            sending = self._sending[url] = _Sending(alerts.keys() - known)
+        for alert in last.alerts & alerts.keys() if last else ():
+            tries, _ = failures.pop(alert, (0, 0))
+            if last and last.failed_at:
+                failures[alert] = tries + 1, last.failed_at
+                known.discard(alert)
+        due = [alert for alert in alerts if alert not in known and _is_due(failures.get(alert))]
+        if new := [text for alert in due if (text := alerts[alert])]:
+            sending = self._sending[url] = _Sending({alert for alert in due if alerts[alert]})
             sending.thread = Thread(target=_send, args=(url, new, sending), name="hvti-alerts")
             sending.thread.start()
-        return set(alerts)
+        return known.union(due)
+
+
+def _is_due(failure: tuple[int, float] | None) -> bool:
+    if failure is None:
+        return True
+    tries, at = failure
+    return tries < MOST_TRIES and time.time() - at >= RETRY_SECONDS * _BACKING_OFF ** (tries - 1)
 
 
 def _send(url: str, texts: list[str], sending: _Sending) -> None:

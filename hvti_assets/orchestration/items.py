@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self
 
@@ -20,6 +21,8 @@ from hvti_assets.files.fingerprint import Stamp, stamp
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import StudyAssessor, unreadable
 from hvti_assets.mirror.index import mirror_lag, state_digest
+from hvti_assets.mirror.push import PushOptions, push
+from hvti_assets.orchestration.lookout import look_since
 from hvti_assets.orchestration.pages import Metadata, fingerprint_of, inert, worded
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, first_sight, review_verdict
 from hvti_assets.progress import Progress
@@ -33,7 +36,6 @@ from hvti_assets.registry.source import Change, is_file_of
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.table import Table
 from hvti_assets.results import LoadRecord, PushRecord
-from hvti_assets.study import Study
 from hvti_assets.tables import plain
 
 INTEGRITY, WAITING, UP_TO_DATE = "integrity", "no_newer_file_waiting", "up_to_date"
@@ -277,17 +279,13 @@ class FaultItem(Item):
 
 
 class MirrorItem(Item):
-    """A study's mirror. Only runs reach it, so a dead one cannot hold up the sensor."""
+    """A study's mirror. Only runs and threads reach it, so a dead one cannot hold up the sensor."""
 
     PERIOD_SECONDS = 1800
     """Once the sensor has given up on a push, it starts afresh in the next period."""
 
-    BEHIND = Verdict(
-        False,
-        "The mirror lacks some of what the study has. The sensor will push, or click Materialize.",
-        "stale",
-        "the mirror",
-        severe=False,
+    _BEHIND = (
+        "The mirror lacks some of what the study has. The sensor will push, or click Materialize."
     )
 
     kinds = frozenset()
@@ -306,7 +304,7 @@ class MirrorItem(Item):
         self._refusal: HvtiError | None = None
 
     def reread(self, read: StudyReader = read_afresh) -> Self:
-        """The study's folder has no record of a push, so one made here is carried over."""
+        """The study's folder does not say what a push did, so one made here is carried over."""
         item = type(self)(read(self.root).study, self.key)
         item._pushed, item._refusal = self._pushed, self._refusal
         return item
@@ -316,7 +314,9 @@ class MirrorItem(Item):
 
     def make(self, request: Request) -> Made:
         try:
-            self._pushed = Study(self.root).push()
+            self._pushed = push(read_study(self.root), None, PushOptions())
+            if self._pushed.failed:
+                raise HvtiError(" ".join([f"{self._pushed.summary}.", *self._pushed.failed]))
         except HvtiError as error:
             self._refusal = error
             raise
@@ -340,11 +340,30 @@ class MirrorItem(Item):
     def verdict_from_data(self, check: str, last: Verdict | None) -> Verdict:
         if self._refusal is None:
             try:
-                return (
-                    self.BEHIND
-                    if mirror_lag(self.study)
-                    else Verdict(True, "The mirror is in step.")
-                )
+                return self.behind(last) if mirror_lag(self.study) else self._in_step(time.time())
             except HvtiError as error:
                 self._refusal = error
-        return replace(self.BEHIND, summary=f"The mirror may be behind. {self._refusal}")
+        return self.behind(last, str(self._refusal))
+
+    def after_a_look(self, passed: Verdict) -> Verdict:
+        """Return a verdict as the latest look at the mirror's index leaves it."""
+        look = look_since(self.study, passed.seen_at)
+        if look is None:
+            return passed
+        found = self.behind(passed, look.problem) if look.problem else self._in_step(look.at)
+        return replace(found, inputs=passed.inputs)
+
+    def behind(self, last: Verdict | None, cause: str | None = None) -> Verdict:
+        summary = f"The mirror may be behind. {cause}" if cause else self._BEHIND
+        seen_at = last.seen_at if last else 0
+        if seen_at:
+            summary += f" It was last seen in step at {_moment(seen_at)}."
+        return Verdict(False, summary, "stale", "the mirror", severe=False, seen_at=seen_at)
+
+    def _in_step(self, seen_at: float) -> Verdict:
+        summary = f"The mirror is in step. It was last seen at {_moment(seen_at)}."
+        return Verdict(True, summary, seen_at=seen_at)
+
+
+def _moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds")

@@ -127,7 +127,7 @@ class _News:
             elif isinstance(item, FileItem) and check == WAITING:
                 self._follow_file(item, last)
             elif isinstance(item, MirrorItem):
-                self._follow_mirror(check, item.check_inputs(check), last)
+                self._follow_mirror(item, check, item.check_inputs(check), last)
             elif inputs := item.check_inputs(check):
                 self._follow_check(check, inputs, last)
             elif last and not last.passed:  # Its cause is gone, and it has no version to judge.
@@ -178,11 +178,15 @@ class _News:
             is_urgent = last is not None and not last.passed
             self.work.append(Work(self._item, check, inputs, make=False, is_urgent=is_urgent))
 
-    def _follow_mirror(self, check: str, inputs: CheckInputs, last: Verdict | None) -> None:
+    def _follow_mirror(
+        self, item: MirrorItem, check: str, inputs: CheckInputs, last: Verdict | None
+    ) -> None:
         is_judged = last and last.inputs and last.inputs.subject == inputs.subject
         # Why a push failed says more than that the study has changed again.
-        verdict = last if last and (is_judged or not last.passed) else MirrorItem.BEHIND
-        self._show(check, verdict, last)
+        verdict = last if last and (is_judged or not last.passed) else item.behind(last)
+        if verdict.passed:
+            verdict = item.after_a_look(verdict)
+        self._show(check, verdict, last if last and last.seen_at == verdict.seen_at else None)
         if not verdict.passed or MirrorItem.is_push_due(verdict.inputs, inputs):
             self.work.append(Work(self._item, check, inputs, make=True, is_urgent=False))
 

@@ -45,6 +45,7 @@ class _Stored(BaseModel):
     reviews: list[str] = Field(default_factory=list)
     is_final: bool = False
     is_study_wide: bool = False
+    seen_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Verdict:
     is_final: bool = False
     """Whether another run, on the same files, could do no more."""
     is_study_wide: bool = False
+    seen_at: float = 0
+    """When a mirror was last found to be in step."""
     listing: str = ""
     """Markdown to show in full under the summary, where a page would take a click."""
 
@@ -97,6 +100,7 @@ class Verdict:
             reviews=tuple(stored.reviews),
             is_final=stored.is_final,
             is_study_wide=stored.is_study_wide,
+            seen_at=stored.seen_at,
         )
 
     def says_the_same_as(self, other: "Verdict | None") -> bool:
@@ -114,6 +118,7 @@ class Verdict:
             reviews=list(self.reviews),
             is_final=self.is_final,
             is_study_wide=self.is_study_wide,
+            seen_at=self.seen_at,
         )
         pages = {title: dg.MetadataValue.md(page) for title, page in self.pages.items()}
         severity = dg.AssetCheckSeverity.ERROR if self.severe else dg.AssetCheckSeverity.WARN

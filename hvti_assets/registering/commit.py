@@ -121,11 +121,13 @@ def add_version(
         return change.create(companion(name, suffix), change.scratch(content), access=access)
 
     source = arrival.source_keys(ruling.conversion)
+    is_same_source = current is not None and current.source_sha256 == converted.source_sha256
     audit = {
         **ruling.audit(request.audit),
         "file": dataset.entry_file,
         "inbox": dataset.in_inbox or None,
         "settings": dataset.settings or None,
+        "reconverted": (request.reconvert and is_same_source) or None,
         "notes": " ".join(converted.notes) or None,
         **arrival.origin_keys(ruling.conversion),
         "parent_versions": parents,
@@ -170,10 +172,11 @@ def add_version(
             f"Its date, {day}, is before that of the version it replaces, so `as_of` gives it for "
             "every day from then on."
         )
-    if current and request.reconvert and current.source_sha256 == converted.source_sha256:
+    if current and request.reconvert and is_same_source:
         notes.append(
             f"If {current.parquet} was read wrongly, mark it with `hvti withdraw {dataset.name} "
-            f"{current.parquet} --message ...`, so that nothing rests on it unawares."
+            f"{current.parquet} --message ...`. Until it is withdrawn or acknowledged, a load of "
+            "it warns."
         )
     replaced = current.parquet if current else None
     if rescued.keys:

@@ -74,7 +74,7 @@ class Kept:
         parquet = _data_file(self.path, record.sha256)
         codes = _data_file(self.path, record.missing_sha256) if record.missing_sha256 else None
         try:
-            if self.arrival.access().is_exceeded_by(parquet.stat()):
+            if self.arrival.access().is_exceeded_by(parquet):
                 return None  # Only its owner could mend that, who may be a colleague.
             if sha256(parquet) != record.sha256:
                 return None

@@ -9,6 +9,7 @@ from hvti_assets.errors import HvtiError, file_errors, listing
 from hvti_assets.registering.cutting import keep_current_cut
 from hvti_assets.registering.declared import failed_declarations
 from hvti_assets.registering.gate import kept_files
+from hvti_assets.registering.misread import misread
 from hvti_assets.registering.register import tidied
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.audit import Audit, account, now
@@ -239,6 +240,31 @@ def _consequences(study: StudyFolder, name: str, chosen: Sequence[Version]) -> l
     return notes
 
 
+def acknowledge(study: StudyFolder, name: str, version: str, audit: Audit) -> WithdrawalRecord:
+    """Keep in use a version that may have been read wrongly, and any with the same data."""
+    _require_message(audit)
+    study = tidied(study)
+    _to_acknowledge(study, name, version)
+    with file_errors(f"acknowledge {name}"), transaction(study) as change, change.locked() as study:
+        table, names = _to_acknowledge(study, name, version)
+        assert table.entry is not None
+        study.manifest.acknowledge(table.entry, names, audit.marks("acknowledged"))
+        notes = change.commit([], audit.commit_message(f"Acknowledge {listing(names, 3)}"))
+    return _record(study.reread(), table.name, "acknowledged", names, notes)
+
+
+def _to_acknowledge(study: StudyFolder, name: str, wanted: str) -> tuple[StudyTable, list[str]]:
+    table = look_up(study, name)
+    version, doubted = table.pick(Selector(wanted)), misread(table)
+    same = [one.parquet for one in table.versions if one.holds(version.reference(table.kind))]
+    if not (names := [one for one in same if one in doubted]):
+        raise HvtiError(
+            f"There is nothing to acknowledge of {version.parquet}. `hvti verify` lists the "
+            "versions whose source was read again differently."
+        )
+    return table, names
+
+
 def to_purge(
     study: StudyFolder, name: str, version: str | None
 ) -> tuple[StudyTable, list[Version]]:
@@ -273,7 +299,7 @@ def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> W
             change.consume(f"{ARCHIVE_NAME}/{file}", None)
         checksums = [sha for one in chosen for sha in (one.sha256, one.source_sha256) if sha]
         for path in kept_files(study.layout.folder, checksums):
-            path.unlink()
+            path.unlink(missing_ok=True)
         names = [one.parquet for one in chosen]
         study.manifest.purge(_stem(chosen[0]), names, audit.marks("purged"))
         notes = change.commit([], audit.commit_message(f"Purge {listing(names, 3)}"))

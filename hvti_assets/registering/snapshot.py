@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, nearest
 from hvti_assets.files.disk import make_folder
 from hvti_assets.files.fingerprint import fresh_stamp, sample_sha256, sha256
-from hvti_assets.files.staging import abandoned, staging_in
+from hvti_assets.files.staging import abandoned
 from hvti_assets.masters.config import PRIMARY, Expectation
 from hvti_assets.masters.lineage import find_lineage, reconcile
 from hvti_assets.masters.placing import claim, install, write_sidecar
@@ -126,7 +126,7 @@ class _Build:
         for _ in abandoned(out):
             pass
         checksum = cache(lambda: Delivery(self._file).checksum(progress=self._options.progress))
-        with claim(self._config, self._file, out, checksum) as slot:
+        with claim(self._config, self._file, out, checksum) as (slot, scratch):
             earlier = slot.sidecar()
             if earlier and self._has_bytes_of(earlier):
                 self._lineage, self._notes = reconcile(
@@ -135,14 +135,13 @@ class _Build:
                 if changed := earlier.source_record.changed_setting(self._master.settings):
                     self._notes.append(f"Converted again, since the `{changed}` setting changed.")
                 elif slot.parquet.exists() and not self._request.reconvert:
-                    return self._skip(slot, earlier)
+                    return self._skip(slot, earlier, scratch)
             elif earlier and not self._is_current:
                 self._notes.append("This historical build has changed since its last snapshot.")
-            with staging_in(slot.folder) as scratch:
-                if self._is_current:
-                    return self._through_gate(slot, earlier, scratch)
-                made = convert(self._file, scratch, self._options)
-                return self._write(slot, earlier, made, scratch, self._request.audit.record())
+            if self._is_current:
+                return self._through_gate(slot, earlier, scratch)
+            made = convert(self._file, scratch, self._options)
+            return self._write(slot, earlier, made, scratch, self._request.audit.record())
 
     def _has_bytes_of(self, sidecar: Sidecar) -> bool:
         """A historical build is taken on its stamp, and an accepted one is not read twice."""
@@ -162,7 +161,7 @@ class _Build:
             return replace(stopped, notes=[], reason=why_stopped(review), review=review)
         if earlier and not review.changed:
             self._notes = [SAME_DATA]
-            return self._skip(slot, earlier, **self._settings())
+            return self._skip(slot, earlier, scratch, **self._settings())
         made, audit = ruling.conversion.converted, ruling.audit(self._request.audit)
         written = self._write(slot, earlier, made, scratch, audit)
         discard(arrival)
@@ -202,7 +201,7 @@ class _Build:
                 return path
         return None
 
-    def _skip(self, slot: Slot, earlier: Sidecar, **settings: object) -> Outcome:
+    def _skip(self, slot: Slot, earlier: Sidecar, scratch: Path, **settings: object) -> Outcome:
         if damaged := self._damaged_file(slot, earlier):
             raise IntegrityError(
                 f"{damaged} is missing or no longer matches its checksum in {slot.meta.name}. "
@@ -219,8 +218,7 @@ class _Build:
         if earlier.pipeline.key_columns != self._config.keys:
             sidecar = sidecar.updated(keys=_key_verdicts(slot.parquet, self._config.keys))
         if sidecar != earlier:
-            with staging_in(slot.folder) as scratch:
-                write_sidecar(slot, sidecar, scratch)
+            write_sidecar(slot, sidecar, scratch)
         if self._is_current:
             discard_all_but(slot.folder, [])
         return self._outcome("unchanged", slot, sidecar)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError, count, file_errors
-from hvti_assets.files.staging import locked
+from hvti_assets.files.locks import locked
 from hvti_assets.registry.layout import MANIFEST_NAME
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import SIDECAR, companion, holds_patient_values

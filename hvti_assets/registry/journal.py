@@ -2,12 +2,14 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import share_record
-from hvti_assets.files.disk import rename, sync_folder, write_durably
+from hvti_assets.files.disk import is_on_server, rename, sync_file, sync_folder, write_durably
+from hvti_assets.files.locks import turn_folder
 from hvti_assets.files.staging import JOURNAL, stagings
 from hvti_assets.files.yaml_io import as_list, is_bare_name
 from hvti_assets.registry.layout import ARCHIVE_NAME, Layout
@@ -42,21 +44,44 @@ class Journal:
         return self.layout.root / f"{self.staging.name}.yaml"
 
     @property
+    def revoked_manifest(self) -> Path:
+        """Where the next manifest is moved to, so that its writer can no longer commit it."""
+        return self.next_manifest.with_suffix(".revoked")
+
+    @property
+    def draft(self) -> Path:
+        return self.staging / f"{JOURNAL}.draft"
+
+    @property
     def committed(self) -> bool:
-        """The next manifest is written before the journal, and renaming it is the commit."""
-        return not self.next_manifest.exists()
+        """The next manifest is made before the journal, and renaming it into place is the commit.
+
+        The files are looked for in the order in which an undoing leaves them behind.
+        """
+        is_left = is_on_server(self.next_manifest) or is_on_server(self.revoked_manifest)
+        return not is_left and is_on_server(self.staging / JOURNAL)
+
+    def revoke(self) -> None:
+        """Make sure that its writer, if it is only paused, neither commits nor saves a journal."""
+        with suppress(FileNotFoundError):
+            rename(self.next_manifest, self.revoked_manifest)
+        self.draft.unlink(missing_ok=True)
 
     def staged(self, name: str) -> Path:
         return self.staging / f"new-{Path(name).name}"
 
-    def save(self) -> None:
+    def save(self, manifest: bytes) -> None:
+        """Write the journal, and fill the next manifest. In this order, `revoke` stops both."""
         plan = {
             key: value for key, value in asdict(self).items() if key not in ("layout", "staging")
         }
-        draft = self.staging / f"{JOURNAL}.draft"
-        write_durably(draft, json.dumps(plan).encode())
-        share_record(draft, self.layout.folder)
-        rename(draft, self.staging / JOURNAL)
+        write_durably(self.draft, json.dumps(plan).encode())
+        share_record(self.draft, self.layout.folder)
+        with self.next_manifest.open("rb+") as file:  # It must not be made again.
+            file.write(manifest)
+        sync_file(self.next_manifest)
+        sync_folder(self.layout.root)
+        rename(self.draft, self.staging / JOURNAL)
         sync_folder(self.staging)
 
 
@@ -73,6 +98,11 @@ def read_journal(layout: Layout, staging: Path) -> Journal | None:
     except (OSError, ValueError, TypeError):
         return None
     return journal if inside else None
+
+
+def is_being_committed(layout: Layout) -> bool:
+    """Say whether a writer, living or dead, has the turn."""
+    return turn_folder(layout.lock).exists()
 
 
 def journals(layout: Layout) -> list[Journal]:

@@ -77,6 +77,11 @@ class Layout:
         return self.root / MANIFEST_NAME
 
     @property
+    def lock(self) -> Path:
+        """The file that writers lock, as R does."""
+        return self.root / f"{MANIFEST_NAME}.lock"
+
+    @property
     def archive(self) -> Path:
         return self.folder / ARCHIVE_NAME
 

@@ -27,11 +27,16 @@ from hvti_assets.registry.version import (
 )
 from hvti_assets.results import drop_nulls
 
-# Whether a parsed manifest has the shape that the rest of the code relies on.
+# Whether a parsed manifest is whole, and has the shape that the rest of the code relies on.
+
+FIRST_KEY, LAST_KEY = "hvti_begins", "hvti_ends"
+"""A manifest with the first and not the last was cut short. R and earlier releases keep both."""
 
 
 def check_manifest(document: Any) -> None:
     """Raise ValueError with the first fault."""
+    if isinstance(document, dict) and FIRST_KEY in document:
+        _require(LAST_KEY in document, f"it was cut short, and lacks the line `{LAST_KEY}: true`")
     _require(isinstance(document, dict) and "datasets" in document, "it has no `datasets`")
     _require(isinstance(document["datasets"], list), "`datasets` is not a list")
     pipeline, provenance = document.get("pipeline") or {}, document.get("provenance") or {}
@@ -267,7 +272,8 @@ class Manifest:
                 yield f"gives no valid origin for {name}"
 
     def dump(self) -> bytes:
-        return dump_yaml(self._document)
+        inner = {k: v for k, v in self._document.items() if k not in (FIRST_KEY, LAST_KEY)}
+        return dump_yaml({FIRST_KEY: True, **inner, LAST_KEY: True})
 
     # Editing. The caller holds the lock, and commits afterwards.
 
@@ -314,6 +320,14 @@ class Manifest:
         """Note that these reading settings, too, give an entry's current version."""
         audits, name = self._edit_section("versions"), entry.versions[0].parquet
         audits[name] = {**audits.get(name, {}), "settings": deepcopy(settings)}
+        self._entries.pop(entry.file, None)
+
+    def acknowledge(self, entry: Entry, names: Sequence[str], marks: Mapping[str, Any]) -> None:
+        """Note that these versions stay in use, although their source was read differently."""
+        keys = {**marks, "acknowledged_sequence": self._next_in_sequence()}
+        audits = self._edit_section("versions")
+        for name in names:
+            audits[name] = {**audits.get(name, {}), **keys}
         self._entries.pop(entry.file, None)
 
     def add_cut(

@@ -15,10 +15,10 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
 from hvti_assets.errors import TELL_DATA_MANAGER, IntegrityError, file_errors
-from hvti_assets.files.access import Access, shuts_out_colleagues
+from hvti_assets.files.access import Access, list_notice, shuts_out_colleagues
 from hvti_assets.files.fingerprint import Stamp, remember, remembered
 from hvti_assets.files.yaml_io import parse_yaml
-from hvti_assets.registry.journal import journals
+from hvti_assets.registry.journal import is_being_committed, journals
 from hvti_assets.registry.layout import ARCHIVE_NAME, Layout, is_dated
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import SCHEMA, SIDECAR, SPECIAL, Version, companion
@@ -34,6 +34,8 @@ file's stamp is the same; "never" is for showing a file's columns, and no data."
 
 # A failing disk can change bytes and leave the stamp, so a version's hash is not trusted for long.
 _TRUSTED_SECONDS = 3600
+_PAUSES = (0, 0.2, 1, 0.01)
+"""The seconds to wait for a writer after each reading of a file that does not match."""
 
 
 def open_stored(layout: Layout, name: str, checksum: str | None) -> BufferedReader:
@@ -58,17 +60,21 @@ def open_checked(
     """Open a file and check it, so that the bytes checked are those that will be read."""
     if layout.remote:
         return layout.remote.open_checked(name, checksum)
-    file = open_stored(layout, name, checksum)
-    try:
-        if checksum and hashing != "never" and _checksum(file, hashing == "recent") != checksum:
-            raise IntegrityError(
-                f"{file.name} has changed since it was registered: it no longer matches its "
-                f"checksum. {layout.restore_advice()}, {TELL_DATA_MANAGER}."
-            )
-    except BaseException:
-        file.close()
-        raise
-    return file
+    for pause in _PAUSES:
+        with ExitStack() as stack:
+            file = stack.enter_context(open_stored(layout, name, checksum))
+            is_trusted = not checksum or hashing == "never"
+            if is_trusted or _checksum(file, hashing == "recent" and pause == 0) == checksum:
+                stack.pop_all()
+                return file
+        if is_dated(name):
+            break
+        # A set's files are replaced in place, and another host's cache can lag behind that.
+        time.sleep(pause if is_being_committed(layout) else 0)
+    raise IntegrityError(
+        f"{file.name} has changed since it was registered: it no longer matches its "
+        f"checksum. {layout.restore_advice()}, {TELL_DATA_MANAGER}."
+    )
 
 
 def _checksum(file: BufferedReader, trust_recent: bool) -> str:
@@ -222,6 +228,8 @@ def _described_by_r(study: StudyFolder, version: Version) -> Descriptions:
 
 def shut_out_notes(access: Access, path: Path, folder: Path, source: str) -> list[str]:
     """Say so if a new file, which has been given `access`, is closed to its folder's group."""
+    if access.was_not_carried_to(path):
+        return [f"{list_notice('the new file')} To share it, set `pipeline.file_mode`."]
     if access.everyone or access.file_mode is not None or not shuts_out_colleagues(path, folder):
         return []
     return [

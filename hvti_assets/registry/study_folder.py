@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, file_errors, nearest
 from hvti_assets.files.access import Access
-from hvti_assets.files.disk import entries
-from hvti_assets.files.yaml_io import read_limited
+from hvti_assets.files.disk import entries, is_on_server, read_uncached
+from hvti_assets.files.yaml_io import MAX_BYTES, read_limited
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, StudyConfig, canonical, read_config
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery, contents, delivered
@@ -137,7 +137,7 @@ def read_study(root: Path) -> StudyFolder:
 
 def manifest_bytes(layout: Layout) -> bytes | None:
     try:
-        return read_limited(layout.manifest)
+        return read_uncached(layout.manifest, MAX_BYTES + 1)
     except FileNotFoundError:
         return None
 
@@ -156,6 +156,8 @@ def read_manifest(layout: Layout) -> Manifest:
     try:
         return Manifest(layout.manifest, data)
     except IntegrityError as error:
+        if manifest_bytes(layout) != data:  # It was being written, as by R or an editor.
+            return read_manifest(layout)
         if not layout.has_mirror:
             raise
         raise IntegrityError(f"{error} `hvti restore` brings back the mirror's copy.") from None
@@ -183,5 +185,5 @@ def unrecorded_files(layout: Layout, recorded: set[str]) -> list[Path]:
     return [
         path
         for path in registered
-        if path.name not in recorded and path not in planned and path.exists()
+        if path.name not in recorded and path not in planned and is_on_server(path)
     ]

@@ -1,30 +1,46 @@
 """Change a study's files and its manifest together, or not at all.
 
 1. New files are written and synced in a scratch folder, with no lock held.
-2. Under the lock, the next manifest and then a journal are written, and the files moved in.
-3. Renaming the next manifest over the old one is the commit.
-4. Earlier versions move to the archive, and the journal is removed.
-5. With the lock released, the records are committed to git.
+2. The next manifest is made, empty, and the lock is taken.
+3. The manifest is read past any cache. The next one and a journal are written, and files moved in.
+4. Renaming the next manifest over the old one is the commit.
+5. Earlier versions move to the archive, and the journal is removed.
+6. With the lock released, the records are committed to git.
 
-Whoever next takes the lock undoes a commit that died before step 3, and finishes a later one.
+Whoever next takes the lock undoes a commit that died before step 4, and finishes a later one.
+
+A writer on another host that seems dead may only be paused. So all that a writer can do harm by is
+a rename: of its next manifest, or of a file out of or into a scratch folder. Whoever takes its turn
+first takes those two away.
 """
 
 import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from hvti_assets.errors import HvtiError, warn
 from hvti_assets.files import disk
 from hvti_assets.files.access import Access, create_private, share_record
-from hvti_assets.files.disk import entries, make_folder, rename, sync_folder
+from hvti_assets.files.disk import entries, is_on_server, make_folder, rename, sync_folder
 from hvti_assets.files.fingerprint import sha256
-from hvti_assets.files.staging import GIT_MESSAGE, JOURNAL, abandoned, locked, staging_in
+from hvti_assets.files.locks import locked
+from hvti_assets.files.staging import (
+    GIT_MESSAGE,
+    JOURNAL,
+    abandoned,
+    is_staging_name,
+    require_own,
+    staging_in,
+    stagings,
+    take_away,
+    turn_was_lost,
+)
 from hvti_assets.registry.git import commit_to_git
-from hvti_assets.registry.journal import Journal, read_journal
+from hvti_assets.registry.journal import Journal, is_being_committed, read_journal
 from hvti_assets.registry.layout import ARCHIVE_NAME, dated_names
 from hvti_assets.registry.stored import open_checked, shut_out_notes
 from hvti_assets.registry.study_folder import StudyFolder
@@ -63,16 +79,17 @@ def archive_history(study: StudyFolder, changed: Iterable[Entry]) -> list[str]:
             continue
         for name in dict.fromkeys([*version.files(), companion(version.parquet, SCHEMA)]):
             path = layout.folder / name
-            if name in kept or path.is_symlink() or not path.exists():
+            if name in kept or path.is_symlink() or not is_on_server(path):
                 continue
             make_folder(layout.archive)
-            if (layout.archive / name).exists():
+            if is_on_server(layout.archive / name):
                 notes.append(
                     f"{name} stays where it is, since {ARCHIVE_NAME}/ has a file of that name. "
                     "Compare the two."
                 )
             else:
-                rename(path, layout.archive / name)
+                with suppress(FileNotFoundError):  # A writer that was paused has moved it.
+                    rename(path, layout.archive / name)
     sync_folder(layout.archive)
     return notes
 
@@ -101,6 +118,8 @@ def free_name(taken: set[str], stem: str, date: str) -> str:
 
 def recover(study: StudyFolder, staging: Path) -> None:
     """Undo a commit that died before the manifest was renamed, or finish a later one."""
+    undone = Journal(study.layout, staging)
+    undone.revoke()
     journal = read_journal(study.layout, staging)
     if journal and journal.committed:
         finish(study.reread(), journal)
@@ -110,26 +129,35 @@ def recover(study: StudyFolder, staging: Path) -> None:
             name for version in study.reread().manifest.versions() for name in version.files()
         }
         for name, checksum in journal.created.items():
-            # A file that is still staged was never moved in, so one of its name is not ours.
-            if Path(name).name not in recorded and not journal.staged(name).exists():
-                _remove_if(journal, name, checksum)
+            try:
+                # A file that is still staged was never moved in, so one of its name is not ours.
+                journal.staged(name).unlink()
+            except FileNotFoundError:
+                if Path(name).name not in recorded:
+                    _remove_if(journal, name, checksum)
         disk.sync_folder(study.layout.folder)
-        (staging / JOURNAL).unlink()
+        (staging / JOURNAL).unlink(missing_ok=True)
         disk.sync_folder(staging)
-    undone = Journal(study.layout, staging)
-    if not (staging / JOURNAL).exists() and not undone.committed:
+    if is_on_server(undone.revoked_manifest) and not is_on_server(staging / JOURNAL):
         (staging / GIT_MESSAGE).unlink(missing_ok=True)
-        undone.next_manifest.unlink()
+        undone.revoked_manifest.unlink(missing_ok=True)
+
+
+def _evict(study: StudyFolder, staging: Path) -> None:
+    """Recover from a writer that no longer has the turn, and leave it nothing to write with."""
+    recover(study, staging)
+    if not is_on_server(staging / JOURNAL):
+        take_away(staging)
 
 
 def finish_in_git(study: StudyFolder, staging: Path) -> list[str]:
     """Make the git commit that a scratch folder still owes. The caller does not hold the lock."""
     message = staging / GIT_MESSAGE
-    if not message.exists():
+    try:
+        subject = os.fsdecode(message.read_bytes())
+    except FileNotFoundError:
         return []
-    notes = (
-        commit_to_git(study, os.fsdecode(message.read_bytes())) if study.config.pipeline.git else []
-    )
+    notes = commit_to_git(study, subject) if study.config.pipeline.git else []
     if not (staging / JOURNAL).exists():  # Otherwise files are yet to move, and to be committed.
         with suppress(OSError):
             message.unlink()
@@ -143,14 +171,14 @@ def finish(study: StudyFolder, journal: Journal) -> list[str]:
     try:
         if any(entry.record.sha256 == journal.replaced.get(entry.file) for entry in changed):
             for name in journal.replaced:
-                if journal.staged(name).exists():
+                with suppress(FileNotFoundError):
                     disk.rename(journal.staged(name), folder / name)
         for name, checksum in journal.consumed.items():
             _remove_if(journal, name, checksum)
         notes = archive_history(study, changed)
         disk.sync_folder(study.layout.archive)
         disk.sync_folder(folder)
-        (journal.staging / JOURNAL).unlink()
+        (journal.staging / JOURNAL).unlink(missing_ok=True)
     except OSError as error:
         return [
             f"It is recorded, but its files could not all be moved into place: {error.strerror} "
@@ -162,16 +190,21 @@ def finish(study: StudyFolder, journal: Journal) -> list[str]:
 def _remove_if(journal: Journal, name: str, checksum: str | None) -> None:
     """Remove a file that a journal names, unless someone has put another in its place."""
     path = journal.layout.folder / name
-    if not path.is_file():
-        return
+    removed = journal.staging / f"removed-{os.urandom(8).hex()}"
+    with suppress(FileNotFoundError):
+        if path.is_file() and _is_that_file(journal, name, checksum):
+            disk.rename(path, removed)  # Unlike deleting it, this fails once we have lost our turn.
+            removed.unlink()
+
+
+def _is_that_file(journal: Journal, name: str, checksum: str | None) -> bool:
+    path = journal.layout.folder / name
     try:
-        is_that_file = checksum is None or sha256(path) == checksum
+        return checksum is None or sha256(path) == checksum
     except PermissionError:  # A colleague's private file is known by who wrote it, and when.
         found, written = path.stat(), (journal.staging / JOURNAL).stat()
         is_theirs = found.st_uid == written.st_uid and found.st_mtime_ns <= written.st_mtime_ns
-        is_that_file = is_theirs and name in journal.created
-    if is_that_file:
-        path.unlink()
+        return is_theirs and name in journal.created
 
 
 # The transaction
@@ -189,12 +222,31 @@ class Transaction:
     def locked(self) -> Iterator[StudyFolder]:
         """Take the lock, and yield the study as it now stands, for its manifest to be changed."""
         with self._lock:
-            self._lock.enter_context(_manifest_lock(self.study))
+            self._lock.callback(self._drop_next_manifest)
+            self._make_next_manifest()
+            self._lock.enter_context(_manifest_lock(self.study, self.staging.name))
             for staging in abandoned(self.study.layout.folder):
                 recover(self.study, staging)
             self.study = self.study.reread()
             self.study.manifest.require_writable()
-            yield self.study
+            try:
+                yield self.study
+            except FileNotFoundError:
+                require_own(self.staging)
+                raise
+
+    def _make_next_manifest(self) -> None:
+        path, layout = self._journal.next_manifest, self.study.layout
+        path.touch(exist_ok=False)
+        share_record(path, layout.root)
+        with suppress(FileNotFoundError):  # A strict umask must not shut others out.
+            disk.add_permissions(path, layout.manifest.stat().st_mode & 0o666)
+
+    def _drop_next_manifest(self) -> None:
+        """Remove one that was not used. Beside a journal it must stay, as the sign of no commit."""
+        with suppress(OSError):
+            if not is_on_server(self.staging / JOURNAL):
+                self._journal.next_manifest.unlink()
 
     def free_name(self, stem: str, day: str) -> str:
         """Claim a dated name for a new parquet. The caller holds the lock."""
@@ -219,7 +271,7 @@ class Transaction:
         """Copy a registered file to the scratch folder, with its readers, and check both."""
         with open_checked(self.study.layout, name, checksum) as file:
             path = self.checked_copy(name, file, checksum)
-            access = Access.of_file(os.fstat(file.fileno()))
+            access = Access.of_file(Path(file.name))
         access.unless_set(self.study.config.pipeline.file_mode).apply(
             path, self.study.layout.folder
         )
@@ -277,22 +329,20 @@ class Transaction:
         journal, layout = self._journal, self.study.layout
         journal.entry = list(entries)
         try:
-            disk.write_durably(journal.next_manifest, self.study.manifest.dump())
-            share_record(journal.next_manifest, layout.root)
-            if self.study.manifest.data is not None:  # A strict umask must not shut others out.
-                disk.add_permissions(journal.next_manifest, layout.manifest.stat().st_mode & 0o666)
-            disk.sync_folder(layout.root)
             if self.study.config.pipeline.git:
                 disk.write_durably(self.staging / GIT_MESSAGE, os.fsencode(subject))
                 share_record(self.staging / GIT_MESSAGE, layout.folder)
-            journal.save()
+            journal.save(self.study.manifest.dump())
             self._publish()
             if self.study.is_outdated():  # R registers without taking the lock.
                 raise _overtaken(layout.manifest)
             disk.rename(journal.next_manifest, layout.manifest)
-        except BaseException:
+        except BaseException as error:
+            was_revoked = not (is_on_server(journal.next_manifest) or journal.committed)
             with suppress(OSError, HvtiError):
                 recover(self.study, self.staging)
+            if was_revoked and isinstance(error, OSError | HvtiError):
+                raise turn_was_lost() from None
             raise
         disk.sync_folder(layout.root)
         notes = finish(self.study, journal)
@@ -305,7 +355,7 @@ class Transaction:
             target = layout.folder / name
             if name.startswith(f"{ARCHIVE_NAME}/"):
                 disk.make_folder(layout.archive)
-            if target.exists() or target.is_symlink():
+            if is_on_server(target) or target.is_symlink():
                 raise _overtaken(target)
             disk.rename(self._journal.staged(name), target)
         disk.sync_folder(layout.archive)
@@ -330,15 +380,30 @@ def transaction(study: StudyFolder) -> Iterator[Transaction]:
 def clear_leftovers(study: StudyFolder) -> None:
     """Undo or finish what dead writers left. Writes nothing if they left nothing."""
     study.manifest.require_writable()
+    if is_being_committed(study.layout) or _with_journals(study):
+        with _manifest_lock(study):  # Taking it recovers from them.
+            pass
     for staging in abandoned(study.layout.folder):
-        with _manifest_lock(study):
+        if not is_on_server(staging / JOURNAL):  # Only the lock's holder may move files.
             recover(study, staging)
         for note in finish_in_git(study, staging):
             warn(f"An interrupted write was finished. {note}")
 
 
-def _manifest_lock(study: StudyFolder) -> AbstractContextManager[None]:
-    return locked(study.root / f"{study.layout.manifest.name}.lock")
+@contextmanager
+def _manifest_lock(study: StudyFolder, holder: str = "") -> Iterator[None]:
+    def evict(name: str) -> None:
+        if is_staging_name(name):
+            _evict(study, study.layout.folder / name)
+
+    with locked(study.layout.lock, holder, evict):
+        for staging in _with_journals(study):  # Their writers have had their turn.
+            _evict(study, staging)
+        yield
+
+
+def _with_journals(study: StudyFolder) -> list[Path]:
+    return [path for path in stagings(study.layout.folder) if is_on_server(path / JOURNAL)]
 
 
 def _overtaken(path: Path) -> HvtiError:

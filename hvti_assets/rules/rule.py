@@ -70,8 +70,17 @@ def _as_empty(term: Term) -> Term:
 # Types
 
 
-def _typed_term(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -> Term:
-    """Turn a parsed rule into one term, or refuse its types."""
+Operation = tuple[str, list[Part]]
+"""An operator and its operands."""
+
+
+def _typed_term(
+    postfix: Iterable[Token],
+    schema: pa.Schema,
+    reading: Reading,
+    operations: list[Operation] | None = None,
+) -> Term:
+    """Turn a parsed rule into one term, or refuse its types. Each step is added to `operations`."""
     columns = Columns(schema)
     stack: list[Part] = []
     for token in postfix:
@@ -80,6 +89,8 @@ def _typed_term(postfix: Iterable[Token], schema: pa.Schema, reading: Reading) -
             stack.append(term if reading is Reading.R else _as_missing(term))
         else:
             first = len(stack) - token.arity
+            if operations is not None:
+                operations.append((token.text, stack[first:]))
             stack[first:] = [_operate(token.text, token.position, stack[first:], reading)]
     result = _single(stack.pop())
     if result.kind is not Kind.LOGICAL:
@@ -146,7 +157,8 @@ class Rule:
 
     def __init__(self, text: str, schema: pa.Schema, reading: Reading) -> None:
         self._postfix, self._schema = parse(tokenize(text)), schema
-        self._steps = _in_order(_typed_term(self._postfix, schema, reading))
+        self.operations: list[Operation] = []
+        self._steps = _in_order(_typed_term(self._postfix, schema, reading, self.operations))
         kinds = {step.column: step.kind for step in self._steps if step.column is not None}
         self.columns: tuple[str, ...] = tuple(kinds)
         self.text_columns = tuple(name for name, kind in kinds.items() if kind is Kind.TEXT)
@@ -194,6 +206,65 @@ def _run(steps: list[Term], batch: pa.RecordBatch) -> pa.BooleanArray:
             first = len(stack) - len(step.operands)
             stack[first:] = [step.function(*stack[first:])]
     return stack.pop()
+
+
+# Constants that few rows have, and that may therefore stand for a patient
+
+
+class _Equality:
+    """Counts the rows that have each of the constants that one test names."""
+
+    def __init__(self, subject: Term, matches: Term, n_constants: int) -> None:
+        self._subject, self._matches = _in_order(subject), _in_order(matches)
+        self._n_constants, self._counts = n_constants, Counter[object]()
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        found = _run(self._subject, batch).filter(_run(self._matches, batch))
+        if self._n_constants == 1:
+            self._counts[None] += len(found)
+        else:
+            self._counts.update(dict(row.values() for row in found.value_counts().to_pylist()))
+
+    def fewest(self) -> int:
+        return min(self._counts.values()) if len(self._counts) >= self._n_constants else 0
+
+
+class ConstantCounts:
+    """Follows a rule's tests of ==, != and %in% through a table. A range counts as one constant."""
+
+    def __init__(self, rule: Rule) -> None:
+        self._tests = [test for step in rule.operations for test in _equalities(*step)]
+
+    def counting(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for test in self._tests:
+                test.add(batch)
+            yield batch
+
+    def has_one_under(self, n_rows: int) -> bool:
+        return any(test.fewest() < n_rows for test in self._tests)
+
+
+def _equalities(operator: str, operands: list[Part]) -> Iterator[_Equality]:
+    if operator not in ("==", "!=", "%in%"):
+        return
+    subject, other = operands
+    if operator != "%in%" and _single(subject).is_constant:
+        subject, other = other, subject
+    subject = _single(subject)
+    if subject.is_constant or (isinstance(other, Term) and not other.is_constant):
+        return
+    at = subject.position
+    choices = operators.combine(at, [other])
+    # NA and blank text are nobody's value.
+    items = {item.value: item for item in choices.items if _as_missing(item).value is not None}
+    if items and operator != "%in%":
+        yield _Equality(subject, operators.compare("==", at, subject, *items.values()), 1)
+    elif items:
+        listed = Choices(at, tuple(items.values()))
+        yield _Equality(subject, operators.is_in(at, subject, listed), len(items))
+    for span in choices.ranges:
+        yield _Equality(subject, operators.is_in(at, subject, Choices(at, ranges=(span,))), 1)
 
 
 # Keeping rows

@@ -53,8 +53,15 @@ def mail():
         received.append(message_from_bytes(envelope.content).get_payload(decode=True).decode())
         return "250 OK"
 
+    async def address(server, session, envelope, recipient, options):
+        if recipient.startswith("gone@"):
+            return "550 No such user"
+        envelope.rcpt_tos.append(recipient)
+        return "250 OK"
+
     received, port = [], free_port()
-    server = controller.Controller(SimpleNamespace(handle_DATA=receive), "127.0.0.1", port)
+    handler = SimpleNamespace(handle_DATA=receive, handle_RCPT=address)
+    server = controller.Controller(handler, "127.0.0.1", port)
     server.start()
     addresses = "from=hvti@example.org&to=dana@example.org&format=text"
     yield SimpleNamespace(url=f"mailto://127.0.0.1:{port}?{addresses}", received=received)
@@ -98,6 +105,30 @@ def test_each_new_trouble_is_sent_once(start, web, mail, monkeypatch):
     assert sent() == expected
     (root / "_study.yml").write_text(sound)
     assert sent() == expected
+
+
+def test_a_rejected_recipient_does_not_flood_the_others(start, mail, monkeypatch):
+    def after(seconds):
+        clock.now += seconds
+        for _ in range(2):
+            tick = dagster.tick()
+            wait_for_senders()
+        return len(mail.received), tick.skip_message
+
+    root, dagster = start(register="auto")
+    rebuild(root, 5)
+    dagster.settle()
+    clock = SimpleNamespace(now=1e9, time=lambda: clock.now)
+    monkeypatch.setattr(attention, "time", clock)
+    monkeypatch.setenv("HVTI_NOTIFY", mail.url.replace("to=", "to=gone@example.org,"))
+    waits = (0, 60, 60, 360, 3000, 86400, 86400, 86400)
+    assert [after(seconds)[0] for seconds in waits] == [1, 2, 2, 3, 4, 5, 5, 5]
+    assert "only for new alerts" in after(0)[1]
+
+    flip_byte(root / "datasets/adults.parquet")
+    dagster.nightly()
+    assert after(0)[0] == 6
+    assert "failed verification" in mail.received[-1] and "held" not in mail.received[-1]
 
 
 def test_a_dead_address_holds_up_nothing_and_is_tried_again(start, web, monkeypatch):

@@ -1,11 +1,13 @@
 """With `pipeline.mirror`, Dagster pushes after each change."""
 
+import shutil
+import threading
 import time
 from types import SimpleNamespace
 
 import hvti_assets as hvti
 from hvti_assets.mirror import index, push
-from hvti_assets.orchestration import items
+from hvti_assets.orchestration import items, lookout
 from tests.support.studies import rebuild
 
 MIRROR = "valve/copies/mirror"
@@ -49,4 +51,50 @@ def test_each_change_is_pushed_and_a_mirror_that_fails_shows(start, tmp_path, mo
         dagster.tick()
     assert "The mirror may be behind" in dagster.attention()
     mirror.unlink()
+    (tmp_path / "elsewhere").rename(mirror)
     assert dagster.materialize(MIRROR).success and dagster.check(MIRROR, "up_to_date").passed
+
+
+def wait_for_looks():
+    for thread in threading.enumerate():
+        if thread.name == "hvti-lookout":
+            thread.join()
+
+
+def test_a_mirror_that_is_removed_shows_at_the_next_look_and_is_not_made_again(
+    start, tmp_path, monkeypatch
+):
+    mirror = tmp_path / "mirror"
+    root, dagster = start(mirror=str(mirror))
+
+    def after_a_look():
+        with monkeypatch.context() as patch:
+            patch.setattr(lookout, "LOOK_SECONDS", 0)
+            dagster.evaluate()
+        wait_for_looks()
+        dagster.evaluate()
+        return dagster.check(MIRROR, "up_to_date")
+
+    check = after_a_look()
+    assert check.passed and "last seen at 20" in check.description
+    shutil.rmtree(mirror)
+    check = after_a_look()
+    assert not check.passed and "is gone" in check.description
+    dagster.tick()
+    assert not mirror.exists() and "last seen in step at 20" in dagster.attention()
+    hvti.open_study(root).push(afresh=True)
+    assert dagster.materialize(MIRROR).success and dagster.check(MIRROR, "up_to_date").passed
+
+
+def test_a_mirror_that_does_not_answer_holds_up_no_tick(start, tmp_path, monkeypatch):
+    _, dagster = start(mirror=str(tmp_path / "mirror"))
+    answer = threading.Event()
+    monkeypatch.setattr(index, "read_index", lambda store: answer.wait() and None)
+    monkeypatch.setattr(lookout, "LOOK_SECONDS", 0)
+    try:
+        for _ in range(2):
+            dagster.evaluate()
+        assert "does not answer" in dagster.check(MIRROR, "up_to_date").description
+    finally:
+        answer.set()
+        wait_for_looks()

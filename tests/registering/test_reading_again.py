@@ -1,6 +1,7 @@
 """When the registered bytes would now give another table."""
 
 import shutil
+import warnings
 
 import pyarrow.compute as pc
 import pytest
@@ -11,6 +12,8 @@ from tests.support.needs import CORPUS, needs_corpus
 from tests.support.studies import command, command_json, configure, make_study, states
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
+
+FIRST = "built_20261013.parquet"
 
 
 def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, monkeypatch):
@@ -35,6 +38,78 @@ def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, mo
     )
     command("verify", "--deep", "--study", tmp_path)
     assert study.register("built", reconvert=True).result == "unchanged"
+
+
+@pytest.fixture
+def read_again(tmp_path, monkeypatch):
+    """A study that was cut and tagged on a misreading of Dead, and then converted again."""
+    chunks = SasTable.chunks
+
+    def misread(table):
+        for chunk in chunks(table):
+            first = pc.equal(chunk.arrays[0], "P001")
+            wrong = pc.if_else(first, 0.0, chunk.arrays[2])
+            yield chunk._replace(arrays=[*chunk.arrays[:2], wrong])
+
+    study = hvti.open_study(make_study(tmp_path))
+    with monkeypatch.context() as patched:
+        patched.setattr(SasTable, "chunks", misread)
+        study.register()
+    study.cut()
+    study.tag("lock1")
+    study.register("built", reconvert=True)
+    study.cut()
+    return study
+
+
+def warnings_of(load, *arguments, **options):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        load(*arguments, **options)
+    return [str(warning.message) for warning in caught]
+
+
+def pending(study):
+    return [row.message for row in study.verify() if row.status == "PENDING"]
+
+
+def test_a_version_that_was_read_again_differently_warns_until_it_is_acknowledged(read_again):
+    locked = hvti.open_study(read_again.root, at="lock1")
+    for name in ("built", "adults"):
+        (said,) = warnings_of(locked.load, name, final=True)
+        assert f"{FIRST} may have been read wrongly" in said
+        assert warnings_of(read_again.load, name, final=True) == []
+    assert len(warnings_of(read_again.path, version=FIRST)) == 1
+    assert warnings_of(locked.export, read_again.root / "out", "adults")
+    (finding,) = pending(read_again)
+    assert f"hvti acknowledge built {FIRST}" in finding
+
+    command("acknowledge", "built", FIRST, "-m", "Not used", "--study", read_again.root)
+    assert warnings_of(locked.load, "adults", final=True) == pending(read_again) == []
+    assert (read_again.log()[0].event, read_again.log()[0].message) == ("acknowledged", "Not used")
+    with pytest.raises(hvti.HvtiError, match="nothing to acknowledge"):
+        read_again.acknowledge("built", FIRST, message="Again")
+
+
+@pytest.mark.parametrize("wrong", [FIRST, FIRST.replace(".", "_r2.")])
+def test_withdrawing_either_reading_settles_it(read_again, wrong):
+    read_again.withdraw("built", wrong, message="Misread")
+    assert pending(read_again) == warnings_of(read_again.load, final=True) == []
+
+
+def test_a_study_that_an_earlier_release_converted_again_warns_too(read_again):
+    path = read_again.root / "manifest.yaml"
+    path.write_text(path.read_text().replace("      reconverted: true\n", ""))
+    assert "reconverted" not in path.read_text() and len(pending(read_again)) == 1
+
+
+def test_a_changed_setting_is_no_misreading(tmp_path):
+    study = hvti.open_study(make_study(tmp_path, analysis_sets={}))
+    (tmp_path / "input_files").mkdir()
+    (tmp_path / "input_files/labs.csv").write_text("id,code\n1,10\n2,20\n")
+    study.register()
+    configure(tmp_path, pipeline={"datasets": {"labs": {"types": {"code": "text"}}}})
+    study.register("labs", accept=study.review("labs").id)
+    assert len(study.history("labs")) == 2 and pending(study) == []
 
 
 @needs_corpus

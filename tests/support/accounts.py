@@ -35,6 +35,11 @@ class Killed(NamedTuple):
 
 def in_child(function, *arguments, account=None):
     """Return the function's result, or `Killed`. If it raises, fail with its traceback."""
+    return result_of(*start_child(function, *arguments, account=account))
+
+
+def start_child(function, *arguments, account=None):
+    """Return the child's id, and the pipe by which it will answer."""
     reading, writing = os.pipe()
     if not (child := os.fork()):
         try:
@@ -45,6 +50,10 @@ def in_child(function, *arguments, account=None):
         finally:
             os._exit(0)
     os.close(writing)
+    return child, reading
+
+
+def result_of(child, reading):
     with os.fdopen(reading, "rb") as pipe:
         sent = pipe.read()
     if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) < 0:

@@ -23,14 +23,16 @@ def copy_with_owners(root, copy):
     return copy
 
 
-def interrupted_copies(root, act, how="kill", account=None):
+def interrupted_copies(root, act, how="kill", account=None, via=None):
     """Yield a copy of `root` for each step, in which `act(copy)` was interrupted just before it.
 
-    `how` is "kill", or "error" for a full disk.
+    `how` is "kill", or "error" for a full disk. `via` is a mount through which to reach the copy.
     """
     for step in itertools.count():
         copy = copy_with_owners(root, root.with_name(f"{root.name}-{step}"))
-        outcome = in_child(_run_until, step, copy, act, how, account=account)
+        outcome = in_child(
+            run_until, step, (via or copy.parent) / copy.name, act, how, account=account
+        )
         if outcome == "finished":
             return
         assert outcome == (Killed(signal.SIGKILL) if how == "kill" else "interrupted"), step
@@ -38,12 +40,15 @@ def interrupted_copies(root, act, how="kill", account=None):
         shutil.rmtree(copy)
 
 
-def _run_until(step, root, act, how):
+def run_until(step, root, act, how):
     steps = itertools.count()
 
     def hook(event, arguments):
         writes = event in CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
         if writes and str(arguments[0]).startswith(str(root)) and next(steps) == step:
+            if how == "pause":
+                os.kill(os.getpid(), signal.SIGSTOP)
+                return
             if how == "kill":
                 os.kill(os.getpid(), signal.SIGKILL)
             raise OSError(errno.ENOSPC, "No space left on device")

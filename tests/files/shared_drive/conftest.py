@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.hosts import imitated, mounted
 from tests.support.needs import program
 
 
@@ -14,6 +15,14 @@ def drive():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o755)
         yield Path(folder).resolve()
+
+
+@pytest.fixture
+def hosts(drive, request):
+    """Two hosts' views of one drive: mounts, unless the test asks for other options."""
+    options = getattr(request, "param", "")
+    with imitated(drive) if options == "imitated" else mounted(drive, options) as found:
+        yield found
 
 
 @pytest.fixture(autouse=True)

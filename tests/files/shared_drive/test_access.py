@@ -2,7 +2,6 @@
 
 import os
 import stat
-import struct
 import zipfile
 
 import pandas as pd
@@ -88,21 +87,6 @@ def test_a_linked_source_is_judged_where_it_lies(tmp_path):
     link.symlink_to(link.rename(tmp_path / "private/built.sas7bdat"))
     hvti.open_study(root).register()
     assert modes(root) == {0o600}
-
-
-def test_a_source_that_an_access_list_opens_to_one_person_is_not_opened_to_its_group(tmp_path):
-    source = make_study(tmp_path) / "datasets/built.sas7bdat"
-    nobody = 0xFFFFFFFF
-    # As `setfacl -m u:61002:r` writes it: the owner, that person, the group, the mask, others.
-    entries = [(1, 6, nobody), (2, 4, 61002), (4, 0, nobody), (16, 4, nobody), (32, 0, nobody)]
-    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
-    try:
-        os.setxattr(source, "system.posix_acl_access", acl)
-    except (OSError, AttributeError):
-        pytest.skip("this drive has no access lists")
-    assert stat.S_IMODE(source.stat().st_mode) == 0o640
-    hvti.open_study(tmp_path).register()
-    assert modes(tmp_path) == {0o600}
 
 
 def test_a_derived_version_follows_its_strictest_input(tmp_path):

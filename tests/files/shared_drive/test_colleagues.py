@@ -1,5 +1,6 @@
 """Two accounts in folders that are 0770 and not setgid, under umask 027."""
 
+import codecs
 import os
 import stat
 
@@ -28,6 +29,7 @@ def imported(tmp_path_factory):
     hvti.open_study(root).push(mirror := tmp_path_factory.mktemp("mirror"))
     hvti.restore_study(root, mirror)
     hvti.open_study(mirror.as_uri()).verify()
+    codecs.lookup("utf-8-sig")
     command("init", tmp_path_factory.mktemp("started"))
     site = Site(root / "master")
     site.build(special=True)
@@ -166,6 +168,41 @@ def test_a_file_that_is_closed_to_bob_stops_no_push_restore_or_check(drive):
     assert "up to date" in run(BOB, "push", "--study", root)
     assert "may not read built_20261013.parquet" in run(BOB, "restore", "--study", root)
     assert "0 FAIL" in run(BOB, "verify", "--mirror", "--study", root)
+
+
+def test_bob_pushes_and_restores_all_but_a_file_that_is_closed_to_him(drive):
+    root = make_study(drive / "study", pipeline={"mirror": "../mirror"})
+    rebuild(root, name="echo")
+    (drive / "mirror").mkdir()
+    give_to_team(root), give_to_team(drive / "mirror")
+    (root / "datasets/built.sas7bdat").chmod(0o600)
+    run(ALICE, "register", "--study", root)
+    said = run(BOB, "push", "--study", root, status=1)
+    assert "lacks built_20261013.parquet" in said and "Ask its owner" in said
+    assert len(hvti.open_study((drive / "mirror").as_uri()).load("echo")) == 25
+    assert "lacks built_20261013.parquet" in run(BOB, "verify", "--mirror", "--study", root)
+    assert "copied 1 file" in run(ALICE, "push", "--study", root)
+    assert "up to date" in run(BOB, "push", "--check", "--study", root)
+
+    for path in root.glob("datasets/*.parquet"):
+        path.unlink()
+    said = run(BOB, "restore", "--study", root, status=1)
+    assert "may not read built_20261013.parquet in the mirror" in said
+    assert len(hvti.open_study(root).load("echo")) == 25
+    run(ALICE, "restore", "--study", root)
+    assert "0 PENDING, 0 FAIL" in run(ALICE, "verify", "--mirror", "--study", root)
+
+
+def test_a_query_that_is_closed_to_bob_does_not_stop_his_push(drive):
+    pipeline = {"mirror": "../mirror", "derived": {"ages": {"sql_file": "ages.sql"}}}
+    root = make_study(drive / "study", pipeline=pipeline)
+    (root / "ages.sql").write_text("select age from built")
+    (drive / "mirror").mkdir()
+    give_to_team(root), give_to_team(drive / "mirror")
+    (root / "ages.sql").chmod(0o600)
+    assert "lacks ages.sql" in run(BOB, "push", "--study", root, status=1)
+    run(ALICE, "push", "--study", root)
+    assert "keeps ages.sql" in run(BOB, "push", "--study", root)
 
 
 def test_they_take_turns_at_a_master(drive):

@@ -227,7 +227,7 @@ def test_a_hook_runs_while_the_manifest_is_free(study):
 def test_a_time_out_leaves_no_lock_and_the_next_commit_takes_the_version_along(study, git):
     path = hook(study, "#!/bin/sh\nsleep 60\n")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(git, "WAIT_SECONDS", 2)
+        patch.setattr("hvti_assets.registry.git.WAIT_SECONDS", 2)
         assert "git commit was stopped" in study.register("built").notes[0]
     assert [lock.name for lock in (study.root / ".git").glob("*.lock")] == ["hvti.lock"]
     path.unlink()

@@ -12,6 +12,7 @@ from contextlib import suppress
 import pytest
 
 import hvti_assets as hvti
+from hvti_assets.files import locks, staging
 from hvti_assets.files.access import Access
 from hvti_assets.registry.transaction import clear_leftovers
 from tests.support import r_study
@@ -155,7 +156,7 @@ def too_readable(root):
         for path in root.rglob("*")
         if path.is_file()
         and (path.name.endswith(".lst") or path.read_bytes().startswith((b"PAR1", b"HEADER REC")))
-        and team.is_exceeded_by(path.stat())
+        and team.is_exceeded_by(path)
     ]
 
 
@@ -220,6 +221,29 @@ def test_an_interruption_at_any_step_loses_leaks_and_locks_nothing(drive, prepar
         assert contents(copy).keys() == contents(whole).keys(), copy.name
     assert len(states) > 15 and before in seen and after in seen
     assert all(found in (before, after) for found in seen)
+
+
+@pytest.mark.parametrize("prepare", [second_version, second_cut, purging])
+def test_another_host_goes_on_from_a_kill_at_any_step(hosts, prepare, monkeypatch):
+    monkeypatch.setattr(locks, "SILENT_SECONDS", 0.02)
+    monkeypatch.setattr(staging, "ABANDONED_SECONDS", 0)
+    root = hosts.disk / "study"
+    act = prepare(root)
+
+    def write(copy):
+        act(hvti.open_study(copy))
+
+    whole = copy_with_owners(root, hosts.disk / "whole")
+    before, _, after = seen_by_a_reader(whole), write(whole), seen_by_a_reader(whole)
+    seen, states = [], []
+    for copy in interrupted_copies(root, write, via=hosts.a):
+        states.append(state_of(copy))
+        if states[-1] not in states[:-1]:
+            seen.append(seen_by_a_reader(hosts.b / copy.name))
+            write(hosts.b / copy.name)
+            assert seen_by_a_reader(copy) == after, copy.name
+            assert contents(copy).keys() == contents(whole).keys(), copy.name
+    assert before in seen and after in seen and all(found in (before, after) for found in seen)
 
 
 @needs_accounts
