@@ -63,7 +63,8 @@ def write_seed(path: str, shape: str, compression: str, size: str) -> None:
 def write_sas(seed: str, path: str, size: str, change: str = "") -> None:
     """Write about `size` bytes, with ids from 0. Print the rows and columns.
 
-    With `change`, which needs a plain seed, the column after the id differs in one row of 100.
+    `change` needs a plain seed. With "before", one id in 26 is left out. With "after", none is, the
+    three columns after the id have grown in 70% of rows, and the next 20 are corrected in 0.2%.
     """
     header, data = read_header(Path(seed)), bytearray(Path(seed).read_bytes())
     pages = scan_pages(Path(seed), header, ReadOptions())
@@ -78,6 +79,11 @@ def write_sas(seed: str, path: str, size: str, change: str = "") -> None:
     assert len(marks) == pages.stated_rows
     numbers: np.ndarray = np.ndarray(len(data) - 7, "<f8", data, 0, (1,))
     split, done = header.span(stop, stop).start, 0
+    seed_rows = (
+        np.frombuffer(data, np.uint8)[marks[:, None] + np.arange(pages.row_length)]
+        if change
+        else None
+    )
     with Path(path).open("wb") as file:
         for span in (
             range(split),
@@ -85,12 +91,30 @@ def write_sas(seed: str, path: str, size: str, change: str = "") -> None:
             range(split, len(data)),
         ):
             places = marks[(marks >= span.start) & (marks < span.stop)]
-            numbers[places] = ids = np.arange(done, done + len(places))
-            changed = places[(ids % 100 == 0) & bool(change)] + 8
-            before, numbers[changed] = numbers[changed], 50.5
+            ids = np.arange(done, done + len(places))
+            if seed_rows is not None:
+                ids = ids + ids // 25 if change == "before" else ids
+                rows_at = np.ndarray(
+                    (len(data) - pages.row_length + 1, pages.row_length), np.uint8, data, 0, (1, 1)
+                )
+                rows_at[places] = seed_rows[ids % len(seed_rows)]
+            numbers[places] = ids
+            if change == "after":
+                _move_on(numbers, places)
             file.write(memoryview(data)[span.start : span.stop])
-            numbers[changed], done = before, done + len(places)
+            done += len(places)
     print(f"{rows:,} by {len(pages.cells)}", end="")
+
+
+def _move_on(numbers: np.ndarray, places: np.ndarray) -> None:
+    rng = np.random.default_rng(len(places))
+    living = places[rng.random(len(places)) < 0.7]
+    for column in range(1, 4):
+        at = (living + 8 * column)[~np.isnan(numbers[living + 8 * column])]
+        numbers[at] += 30
+    for column in range(4, 24):
+        at = places[rng.random(len(places)) < 0.002] + 8 * column
+        numbers[at] = rng.normal(50, 10, len(at))
 
 
 def write_shuffled(parquet: str, path: str) -> None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import time
+from datetime import date, timedelta
 from pathlib import Path
 from textwrap import indent
 
@@ -31,6 +32,22 @@ def write_inbox(root: Path, tables: int) -> Path:
     for number in range(tables):
         _write_table(root / f"input_files/t{number}.csv", number % 5)
     return root
+
+
+def deliver_month(folder: str, month: str, tables: str) -> None:
+    """Add a dated delivery of small tables to an inbox, each with ten more rows than the last."""
+    inbox, number = Path(folder, "input_files"), int(month)
+    inbox.mkdir(parents=True, exist_ok=True)
+    Path(folder, "_study.yml").write_text("study: Benchmark\n")
+    day = date(2020, 1, 1) + timedelta(30 * number)
+    for table in range(int(tables)):
+        rows = (
+            f"P{row},{(row * 37 + table) % 101 / 4},{'ab'[row % 2]},{30 * number * (row % 3 > 0) + row}"
+            for row in range(200 + 10 * number)
+        )
+        path = inbox / f"t{table}_{day:%Y%m%d}.csv"
+        path.write_text("\n".join(["pid,level,arm,fu_days", *rows, ""]))
+        os.utime(path, (noon := time.mktime(day.timetuple()) + 43_200, noon))
 
 
 def write_versions(folder: str, count: str) -> None:

@@ -66,7 +66,8 @@ def _count_changes(matching: Matching, pairs: list[Pair], counters: Container[st
         found = {}
         for column in window.columns:  # Each column's windows come to one thread.
             name, cells = column.pair.new.name, column.differing()
-            _add_to_tally(tallies[name], column, cells.changed)
+            if len(cells.changed) or has_more_windows:
+                _add_to_tally(tallies[name], column, cells.changed)
             if name not in counters:
                 found[name] = cells
         with adding:
@@ -75,6 +76,7 @@ def _count_changes(matching: Matching, pairs: list[Pair], counters: Container[st
             rounded_rows.add(window, [cells.rounded for cells in found.values()])
 
     sides = matching.sides
+    has_more_windows = sides.new.table.n_rows > matching.size
     tallies = changes.tallies = {pair.new.name: Tally() for pair in pairs}
     consume_all(map(matching.windows, sides.groups(pairs)), count_window, sides.threads)
     changes.rows_changed = _count_bits(changed_rows.bits)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -94,6 +95,8 @@ class Matching:
         self.unmoved = sides.old.table.n_rows == sides.new.table.n_rows
         """Whether both tables have the same keys in the same order."""
         self.has_ties = False
+        self._destinations = lru_cache(4)(self._find_destinations)
+        """Each group of columns asks again."""
 
     @property
     def key_names(self) -> list[str]:
@@ -148,11 +151,16 @@ class Matching:
             pass
 
     def _send_ahead(self, number: int, old: pa.Table, waiting: Buckets) -> None:
-        new_rows = np.full(len(old), -1)
+        new_rows, new_windows = self._destinations(number, len(old))
+        waiting.scatter(old.append_column(_ROW, from_numpy(new_rows)), new_windows)
+
+    def _find_destinations(self, number: int, n_rows: int) -> tuple[Rows, Rows]:
+        """Return the new row and the new window of each row in an old window: -1 if it has none."""
+        new_rows = np.full(n_rows, -1)
         for links in self._links.pieces(number):
             places = to_numpy(links["old"], np.int64) - number * self.size
             new_rows[places] = to_numpy(links["new"], np.int64)
-        waiting.scatter(old.append_column(_ROW, from_numpy(new_rows)), new_rows // self.size)
+        return new_rows, new_rows // self.size
 
 
 def _side_by_side(

@@ -4,6 +4,7 @@ These are hints. Each sharpens a rule that also works without it, on the values 
 """
 
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from hvti_assets.sources.table import Column, type_name
@@ -17,12 +18,21 @@ class Meaning(NamedTuple):
     """For the name alone, since short names run their words together."""
 
     def fits(self, column: Column) -> bool:
-        in_name = self.name is not None and re.search(self.name, column.name.lower())
-        return bool(in_name) or self.is_in(f"{column.name} {column.label}")
+        return _fits(self, column.name, column.label)
 
     def is_in(self, text: str) -> bool:
-        spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)|[\W_]+", " ", text).lower()
-        return re.search(rf"\b({self.words})\b", spaced) is not None
+        return re.search(rf"\b({self.words})\b", _spaced(text)) is not None
+
+
+@lru_cache(1 << 14)
+def _fits(meaning: Meaning, name: str, label: str) -> bool:
+    in_name = meaning.name is not None and re.search(meaning.name, name.lower())
+    return bool(in_name) or meaning.is_in(f"{name} {label}")
+
+
+@lru_cache(1 << 12)
+def _spaced(text: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)|[\W_]+", " ", text[:1000]).lower()
 
 
 PATIENT = Meaning(

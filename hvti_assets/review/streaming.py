@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from itertools import pairwise
 from threading import Event, Lock
 from typing import IO, Any, Self, TypeAlias, TypeVar
 
@@ -22,8 +21,6 @@ from hvti_assets.sources.table import Bytes, Mask, from_numpy
 
 Rows = NDArray[np.int64]
 Values: TypeAlias = pa.Array | pa.ChunkedArray
-
-_LONG_RUN_ROWS = 256
 
 _WORKING_TYPES = {
     pa.null(): pa.bool_(),
@@ -134,21 +131,20 @@ def take(table: pa.Table, rows: Rows) -> pa.Table:
     """Take rows of a table, with no copy if they follow each other."""
     if not len(rows):
         return table.slice(0, 0)
-    if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
+    if rows[-1] - rows[0] == len(rows) - 1 and np.all(rows[1:] > rows[:-1]):
         return table.slice(rows[0], len(rows))
     return _copy_rows(table, rows)
 
 
 def _copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
-    """Copy some rows, a run at a time where they come in long runs, which is quicker."""
-    breaks = np.diff(rows) != 1
-    if (np.count_nonzero(breaks) + 2) * _LONG_RUN_ROWS > len(rows):
+    """Copy some rows. Where they keep their order and most are wanted, a filter is quicker."""
+    if 2 * len(rows) < len(table) or not np.all(rows[1:] > rows[:-1]):
         return table.take(from_numpy(rows))
-    edges = [0, *(np.flatnonzero(breaks) + 1).tolist(), len(rows)]
-    if len(edges) == 2:  # Arrow would not copy a single run.
-        edges.insert(1, 1)
-    runs = [table.slice(rows[start], end - start) for start, end in pairwise(edges)]
-    return pa.concat_tables(runs).combine_chunks()
+    is_wanted = np.zeros(len(table), bool)
+    is_wanted[rows] = True
+    bits = pa.py_buffer(np.packbits(is_wanted, bitorder="little"))
+    wanted = pa.Array.from_buffers(pa.bool_(), len(table), [None, bits])
+    return pa.Table.from_arrays([one.filter(wanted) for one in table.columns], table.column_names)
 
 
 def as_text(values: Values) -> Values:
