@@ -385,6 +385,8 @@ class ExportedTable(Record):
     """Of the version. Those of the exported files are in SHA256SUMS."""
     n_rows: int
     n_cols: int
+    format_version: str | None
+    """Of a transport file: whether it is of version 5 or 8, and why."""
 
 
 class ExportRecord(Record):

@@ -420,6 +420,9 @@ def export(
     record = study.export(folder, names or None, format=format, at=at, message=message)
     rows = [(table.file, table.version, table.n_rows, table.n_cols) for table in record.tables]
     out.say(as_text([f"{record.summary}.", Grid(("File", "Version", "Rows", "Columns"), rows)]))
+    for table in record.tables:
+        if table.format_version:
+            out.say(f"{table.file}: transport {table.format_version}.")
     out.finish(record)
 
 

@@ -45,6 +45,7 @@ class Exported:
     name: str
     file: str
     kind: str
+    format_version: str | None
     version: Version
     reference: Reference
     columns: list[Column]
@@ -107,6 +108,8 @@ def _facts(table: Exported) -> Iterator[str]:
     version = table.version
     size = f"{count(table.n_rows, 'row')} by {count(len(table.columns), 'column')}"
     yield f"- File: {_code(table.file)}, {size}. {table.kind}."
+    if table.format_version:
+        yield f"- Format: {markdown(table.format_version)}."
     yield f"- Version: {_code(version.lasting_name)}, dated {version.date}."
     yield f"- SHA-256 of the version: `{version.sha256}`."
     if version.is_cut:

@@ -238,6 +238,7 @@ def _write_table(
             name=name,
             file=file,
             kind=written.kind,
+            format_version=written.format_version,
             version=version,
             reference=version.reference(choice.table.kind),
             columns=table.columns,
@@ -320,4 +321,5 @@ def _listed(table: Exported) -> ExportedTable:
         sha256=table.version.sha256,
         n_rows=table.n_rows,
         n_cols=len(table.columns),
+        format_version=table.format_version,
     )

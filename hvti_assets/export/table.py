@@ -36,6 +36,8 @@ class Written(NamedTuple):
     """The file's format and text encoding, for the README."""
     has_codes: bool = False
     """Whether it holds all of the table's special missing codes."""
+    format_version: str | None = None
+    """Which version of its format it has and why, where that depends on the table."""
 
 
 @dataclass(frozen=True)

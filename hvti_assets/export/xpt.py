@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import HvtiError, listing
 from hvti_assets.export.table import (
     NotAsWritten,
     Table,
@@ -128,11 +128,6 @@ class Variable(NamedTuple):
         assert parts is not None
         return parts[1], int(parts[2] or 0), int(parts[3] or 0)
 
-    @property
-    def fits_version_5(self) -> bool:
-        sizes = (len(self.name), len(self.format_parts[0]))
-        return max(sizes) <= 8 and len(self.label.encode()) <= 40 and self.width <= 200
-
 
 def variables_for(columns: Sequence[Column]) -> list[Variable]:
     if len(columns) > _MOST_COLUMNS:
@@ -176,12 +171,22 @@ def member_name(table: str) -> str:
     return (f"_{name}" if name[0].isdigit() else name)[:32]
 
 
-def version_for(member: str, variables: Sequence[Variable]) -> int:
-    return 5 if len(member) <= 8 and all(v.fits_version_5 for v in variables) else 8
+def beyond_version_5(member: str, variables: Sequence[Variable]) -> list[str]:
+    """Say what version 5 cannot hold. If there is nothing, the file is of that version."""
+    excesses = {
+        "a name of over 8 characters": [v.name for v in variables if len(v.name) > 8],
+        "a label of over 40 bytes": [v.name for v in variables if len(v.label.encode()) > 40],
+        "a format's name of over 8 characters": [
+            v.name for v in variables if len(v.format_parts[0]) > 8
+        ],
+        "text of over 200 bytes": [v.name for v in variables if v.width > 200],
+    }
+    causes = ["a table's name of over 8 characters"] if len(member) > 8 else []
+    return causes + [f"{what} ({listing(names, 5)})" for what, names in excesses.items() if names]
 
 
 def header(member: str, variables: Sequence[Variable], n_rows: int, made: datetime) -> bytes:
-    version = version_for(member, variables)
+    version = 8 if beyond_version_5(member, variables) else 5
     library, members, descriptor, names, rows = _HEADERS[version]
     when = f"{made:%d}{_MONTHS[made.month - 1]}{made:%y:%H:%M:%S}"
     written_by = f"{'9.4':8}{'hvti':8}{'':24}{when}"
@@ -217,6 +222,11 @@ def _field(text: str, size: int) -> bytes:
     return text.encode()[:size].decode(errors="ignore").encode().ljust(size)
 
 
+def _or_blank(text: str) -> bytes:
+    """SAS has no text of length 0: an absent label, format or informat is one blank."""
+    return text.encode() or b" "
+
+
 def _namestrs(variables: Sequence[Variable], version: int) -> bytes:
     parts, position = [], 0
     for number, variable in enumerate(variables, 1):
@@ -229,7 +239,9 @@ def _namestrs(variables: Sequence[Variable], version: int) -> bytes:
             *(_field("", 8), 0, 0, position),
         )
         if version == 8:
-            part += struct.pack(">32sh", _field(variable.name, 32), len(variable.label.encode()))
+            # By these lengths `%xpt2loc` tells whether the label and the format above are whole.
+            lengths = (len(_or_blank(text)) for text in (variable.label, format_name, ""))
+            part += struct.pack(">32s3h", _field(variable.name, 32), *lengths)
         parts.append(part.ljust(140, b"\0"))
         position += variable.width
     return b"".join(parts)
@@ -240,17 +252,18 @@ def _long_descriptions(variables: Sequence[Variable]) -> list[bytes]:
     has_formats = any(len(variable.format_parts[0]) > 8 for variable in variables)
     entries = []
     for number, variable in enumerate(variables, 1):
-        texts = [variable.name.encode(), variable.label.encode()]
+        texts = [variable.name.encode(), _or_blank(variable.label)]
         if len(texts[1]) > 40 or len(variable.format_parts[0]) > 8:
             if has_formats:
                 is_complete = "." in variable.format or not variable.format
-                texts += [(variable.format if is_complete else f"{variable.format}.").encode(), b""]
+                texts += [_or_blank(variable.format + ("" if is_complete else ".")), _or_blank("")]
             sizes = struct.pack(f">{len(texts) + 1}h", number, *map(len, texts))
             entries.append(sizes + b"".join(texts))
     if not entries:
         return []
     kind = "LABELV9" if has_formats else "LABELV8"
-    return [_header_record(kind, f"{len(entries):05}{'':025}"), b"".join(entries)]
+    # Only blanks may follow the count: `%xpt2loc` reads twelve characters as one number.
+    return [_header_record(kind, str(len(entries))), b"".join(entries)]
 
 
 # The file
@@ -275,8 +288,11 @@ def write_transport(table: Table, path: Path) -> Written:
     has_codes = all(
         len(_for_sas(batch, variables)) == len(batch) for batch in table.opened.special_batches()
     )
-    version = version_for(member, variables)
-    return Written(f"SAS transport file, version {version}, with text in UTF-8", has_codes)
+    if causes := beyond_version_5(member, variables):
+        version = f"version 8, since it has {'; '.join(causes)}. Regulators take only version 5"
+    else:
+        version = "version 5, since all of it fits in that"
+    return Written("SAS transport file, with text in UTF-8", has_codes, version)
 
 
 def _measured(table: Table, variables: list[Variable]) -> list[Variable]:

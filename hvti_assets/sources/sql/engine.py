@@ -21,6 +21,7 @@ from hvti_assets.names import ColumnNames
 from hvti_assets.progress import interruptible
 from hvti_assets.sources.parquet.reader import read_batches
 from hvti_assets.sources.plain_types import Inexact, cast_exactly, plain_type
+from hvti_assets.sources.sql.arithmetic import define_arithmetic
 from hvti_assets.sources.sql.query import QueryError, arguments, descendants, parse
 
 _SEALED = {
@@ -30,6 +31,7 @@ _SEALED = {
     "preserve_insertion_order": "true",
     "TimeZone": "'UTC'",
     "Calendar": "'gregorian'",
+    "ieee_floating_point_ops": "true",
     "errors_as_json": "true",
     "python_enable_replacements": "false",
     "autoload_known_extensions": "false",
@@ -75,7 +77,6 @@ _WHILE_RUNNING = {
     "More than one row returned by a subquery": (
         "a subquery that stands for one value gave several rows. Aggregate it, or use a join."
     ),
-    "by zero": "it divides by zero. Write x / nullif(y, 0) to make such results missing.",
     "Could not parse string": "some text does not fit its format. try_strptime() makes it missing.",
 }
 _BY_EXCEPTION = {
@@ -110,6 +111,7 @@ def connect_sealed() -> Iterator[duckdb.DuckDBPyConnection]:
                     connection.execute("SET enable_progress_bar = false")
                 for setting, value in _SEALED.items():
                     connection.execute(f"SET {setting} = {value}")
+                define_arithmetic(connection)
                 yield connection
         except duckdb.Error as error:  # Its messages can quote values.
             raise HvtiError(

@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
@@ -29,6 +30,19 @@ _UNREPEATABLE = re.compile(
 _CLOCK_WORDS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 _WOULD_VARY = "so equal inputs would not give an equal version."
 
+_POWERS = ("**", "^")
+_TOKEN = re.compile(rb"\w+|\*\*|::|.", re.DOTALL)
+_SAS_LITERAL = re.compile(rb"""(?:'(?:[^']|'')*+'|"\d[^"]*")(dt|d|t|n)\b""", re.IGNORECASE)
+_FOR_A_SAS_LITERAL = {
+    b"d": "a SAS date literal, which would be text here. Write it as in date '2020-01-31'.",
+    b"dt": (
+        "a SAS datetime literal, which would be text here. Write it as in timestamp "
+        "'2020-01-31 14:30:00'."
+    ),
+    b"t": "a SAS time literal, which would be text here. Write it as in time '14:30:00'.",
+    b"n": "a SAS name literal, which would be text here. Put the name in double quotes.",
+}
+
 
 class QueryError(DeclarationError):
     """A query cannot be used. The message points into it, and repeats no constant or cell."""
@@ -54,14 +68,18 @@ class QueryError(DeclarationError):
 # DuckDB's syntax tree, read alike across its releases
 
 
-def parse(sql: str) -> Node:
-    """Return the tree of one SELECT, and refuse anything else."""
+def _require_text(sql: str) -> None:
     if len(sql) > _MAX_LENGTH:
         raise QueryError(
             f"it is over {_MAX_LENGTH:,} characters long. Join a dataset of the values."
         )
     if "\0" in sql or sql != sql.encode(errors="replace").decode():
         raise QueryError("it holds a character that is not text. Save it again as UTF-8.")
+
+
+def parse(sql: str) -> Node:
+    """Return the tree of one SELECT, and refuse anything else."""
+    _require_text(sql)
     # Passing the text as a parameter would make some releases of DuckDB import pandas.
     literal = "'" + sql.replace("'", "''") + "'"
     with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as connection:
@@ -135,6 +153,80 @@ def without_semicolons(sql: str) -> str:
     return text.decode()
 
 
+class Tokens:
+    """A query's tokens, for what its tree leaves out: its brackets, and where a call ends."""
+
+    def __init__(self, sql: str) -> None:
+        _require_text(sql)
+        self.text = sql.encode()
+        self.starts = [start for start, _ in duckdb.tokenize(sql)]
+
+    def __getitem__(self, place: int) -> str:
+        """Return a token's first word or sign, in lower case. Past the last there is nothing."""
+        found = _TOKEN.match(self.text, self.start_of(place))
+        return found[0].decode(errors="replace").lower() if found else ""
+
+    def start_of(self, place: int) -> int:
+        return self.starts[place] if place < len(self.starts) else len(self.text)
+
+    def place_of(self, start: int) -> int:
+        return bisect_left(self.starts, start)
+
+    def after(self, place: int) -> int:
+        """Return the place after a token or, if it opens a bracket, after the one that closes it."""
+        depth = 0
+        while True:
+            depth += (self[place] == "(") - (self[place] == ")")
+            place += 1
+            if depth <= 0 or not self[place]:
+                return place
+
+    def after_operand(self, place: int) -> int:
+        """Return the place after a name, a number, a call or a bracket, with its signs and casts."""
+        while self[place] in ("-", "+"):
+            place += 1
+        place = self.after(place)
+        while self[place] in ("(", ".", "::"):
+            place = self.after(place if self[place] == "(" else place + 1)
+        return place
+
+
+# What SAS reads in another way
+
+
+def _refuse_sas_literals(sql: str, tokens: Tokens) -> None:
+    for start in tokens.starts:
+        if found := _SAS_LITERAL.match(tokens.text, start):
+            raise QueryError.at(sql, start, f"this is {_FOR_A_SAS_LITERAL[found[1].lower()]}")
+
+
+def _refuse_unclear_powers(sql: str, tokens: Tokens, root: Node) -> None:
+    """SAS takes a power before a sign, and several powers from the right. DuckDB does neither."""
+    for node in descendants(root):
+        if node.get("function_name") not in _POWERS:
+            continue
+        base = arguments(node)[0].get("expression") or arguments(node)[0]
+        is_signed = base.get("function_name") == "-" and len(arguments(base)) == 1
+        if not (is_signed or base["class"] == "CONSTANT"):
+            continue
+        place = sign = tokens.place_of(base["query_location"])
+        while tokens[place] not in (*_POWERS, ")", ""):
+            place = tokens.after(place)
+        if tokens[sign] == "-" and tokens[place] in _POWERS:
+            problem = (
+                "-x**2 is the square of -x here, and minus the square in SAS. Write -(x**2), as "
+                "SAS means it, or (-x)**2."
+            )
+            raise QueryError.at(sql, base["query_location"], problem)
+    for place, start in enumerate(tokens.starts):
+        if tokens[place] in _POWERS and tokens[tokens.after_operand(place + 1)] in _POWERS:
+            problem = (
+                "x**y**z is worked out from the left here, and from the right in SAS. Write "
+                "x**(y**z), as SAS means it, or (x**y)**z."
+            )
+            raise QueryError.at(sql, start, problem)
+
+
 # What a query may read and call
 
 
@@ -146,7 +238,11 @@ def table_names(sql: str) -> list[str]:
 @lru_cache(maxsize=256)
 def _table_names(sql: str) -> tuple[str, ...]:
     names: list[str] = []
-    waiting: list[tuple[Node, frozenset[str]]] = [(parse(sql), frozenset())]
+    tokens = Tokens(sql)
+    _refuse_sas_literals(sql, tokens)  # First, since in most places one is not valid SQL.
+    root = parse(sql)
+    _refuse_unclear_powers(sql, tokens, root)
+    waiting: list[tuple[Node, frozenset[str]]] = [(root, frozenset())]
     while waiting:
         node, defined = waiting.pop()
         if problem := _problem(node):
@@ -200,6 +296,11 @@ def _problem(node: Node) -> str | None:
 def _function_problem(name: str, n_arguments: int) -> str | None:
     if name == "age" and n_arguments < 2:
         return f"age() of one date reads the clock, {_WOULD_VARY} Give it both dates."
+    if name == "log" and n_arguments < 2:
+        return (
+            "log() of one number is to base 10 here, and to base e in SAS. Write ln(x), as SAS "
+            "means it, or log10(x)."
+        )
     if _UNREPEATABLE.fullmatch(name):
         return (
             f"{name}() depends on chance, the clock or the session, {_WOULD_VARY} Write a "

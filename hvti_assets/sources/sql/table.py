@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -15,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hvti_assets.errors import file_errors, nearest
+from hvti_assets.errors import count, file_errors, nearest
 from hvti_assets.names import ColumnNames
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import (
@@ -27,8 +28,9 @@ from hvti_assets.sources.plain_types import (
     require_real_dates,
     with_levels,
 )
+from hvti_assets.sources.sql.arithmetic import with_finite_statistics
 from hvti_assets.sources.sql.engine import InputTable, connect_sealed, explain
-from hvti_assets.sources.sql.lineage import origins
+from hvti_assets.sources.sql.lineage import Origin, origins
 from hvti_assets.sources.sql.query import (
     QueryError,
     descendants,
@@ -67,10 +69,12 @@ def _check_result_names(sql: str, names: Sequence[str], input_columns: Iterable[
 
 
 def _result_columns(
-    sql: str, schema: pa.Schema, sql_types: Sequence[str], inputs: Mapping[str, Opened]
+    found: Mapping[str, Origin],
+    schema: pa.Schema,
+    sql_types: Sequence[str],
+    inputs: Mapping[str, Opened],
 ) -> list[Column]:
     by_table = {table: {c.name: c for c in opened.columns} for table, opened in inputs.items()}
-    found = origins(sql, {table: list(columns) for table, columns in by_table.items()})
     columns = []
     for field, sql_type in zip(schema, sql_types, strict=True):
         origin = found.get(field.name.lower())
@@ -145,6 +149,7 @@ class QueryTable(SourceTable):
                 table: InputTable(table, opened.file) for table, opened in self._inputs.items()
             }
             self._input_columns = [n for t in self._tables.values() for n in t.schema.names]
+            self._origins = origins(sql, {n: t.schema.names for n, t in self._tables.items()})
             self.columns = self._describe()
             self._sorted_by = self._sort_columns(key)
         self.notes += [
@@ -165,10 +170,22 @@ class QueryTable(SourceTable):
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
         rows = min(_MAX_CHUNK_ROWS, CHUNK_BYTES // (32 * len(self.columns)))
         names = [column.name for column in self.columns]
+        sql, not_finite = with_finite_statistics(self._sql), Counter[str]()
+        copies = {name for name, origin in self._origins.items() if origin.is_copy}
         with self._connect() as connection:
-            reader = self._run(lambda: connection.sql(self._sql).to_arrow_reader(rows))
+            reader = self._run(lambda: connection.sql(sql).to_arrow_reader(rows))
             while (batch := self._run(partial(next, reader, None))) is not None:
-                yield pa.record_batch(list(map(_stored, batch.columns, self.columns)), names=names)
+                arrays = list(map(_stored, batch.columns, self.columns))
+                for place, (name, values) in enumerate(zip(names, arrays, strict=True)):
+                    if pa.types.is_floating(values.type) and name.lower() not in copies:
+                        is_finite = pc.is_finite(values)
+                        not_finite[name] += is_finite.false_count
+                        arrays[place] = pc.if_else(is_finite, values, None)
+                yield pa.record_batch(arrays, names=names)
+        self.notes += [
+            f"Column {name}: {count(n, 'result')} came out infinite or undefined, now missing."
+            for name, n in (+not_finite).items()
+        ]
 
     def _describe(self) -> list[Column]:
         with self._connect() as connection:
@@ -180,7 +197,7 @@ class QueryTable(SourceTable):
             schema = self._run(
                 lambda: connection.sql(empty).to_arrow_reader().read_all().schema, len(_OPENING)
             )
-        return _result_columns(self._sql, schema, types, self._inputs)
+        return _result_columns(self._origins, schema, types, self._inputs)
 
     def _sort_columns(self, key: Sequence[str]) -> list[str]:
         spellings = [column.name for column in self.columns]
