@@ -534,7 +534,8 @@ class Study:
             'unchanged'
         """
         request = replace(_request(extract_date, message, accept), reconvert=reconvert)
-        for doubt in self._own_folder().doubts():
+        folder = self._own_folder()
+        for doubt in (*folder.doubts(), *([] if name else folder.notices_of_unread())):
             warn(doubt)
         names = [name] if isinstance(name, str) else name or []
         records = self._written(self.each_registration(names, request))

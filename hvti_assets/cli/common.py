@@ -52,6 +52,14 @@ class Output:
     def is_at_a_terminal(self) -> bool:
         return not self._as_json and sys.stdin.isatty() and sys.stdout.isatty()
 
+    def report(self, review: object) -> str:
+        """Word a review. Only a person at a terminal sees a first row that may be a patient's."""
+        from hvti_assets.registering.unsure_header import NamelessReview
+
+        if isinstance(review, NamelessReview) and self.is_at_a_terminal:
+            return review.at_a_terminal
+        return str(review)
+
     def finish(self, document: object, failed: bool = False) -> None:
         if self._as_json:
             click.echo(json.dumps(document, indent=2, default=str))

@@ -225,7 +225,7 @@ def write_page(out: Output, page: Page, file: Path | None, must_open: bool) -> N
 
 
 def _show(out: Output, report: Review, wanted: _Wanted) -> None:
-    out.say(report)
+    out.say(out.report(report))
     wanted.write(out, [report])
     out.finish(report.to_dict())
 
@@ -267,7 +267,7 @@ def review(
             failed.append(Unreviewed(waiting, "Unreadable", str(error)))
     reports.sort(key=lambda report: not report.alarming)
     overview = "\n".join(f"{report.dataset}: {report.summary()}" for report in reports)
-    details = [str(report) for report in reports if report.changed]
+    details = [out.report(report) for report in reports if report.changed]
     out.say("\n\n".join([overview, *details]) if names else "No newer file is waiting.")
     if names:
         is_one = len(names) == len(reports) == 1

@@ -62,7 +62,7 @@ def _through_gate(
         for review in awaiting_a_person(outcomes):
             if review.id in declined:
                 continue
-            out.say(f"\n{review}\n")
+            out.say(f"\n{out.report(review)}\n")
             if out.confirm(f"Accept {review.new}?"):
                 accepted.append(str(review.id))
             else:
@@ -97,6 +97,8 @@ def _counts(outcome: Outcome | None) -> list[str]:
 
 
 def _tell(out: Output, outcome: Outcome) -> None:
+    if outcome.is_told_by_another:
+        return
     for counts in _counts(outcome):
         out.say(f"{outcome.name}: {counts}")
     say = out.complain if outcome.exception else out.say
@@ -141,7 +143,7 @@ def register(
         return outcomes
 
     folder = study.folder()
-    for doubt in folder.doubts():
+    for doubt in (*folder.doubts(), *([] if names else folder.notices_of_unread())):
         out.complain(doubt)
     request = _request(extract_date, message, accept, reconvert)
     outcomes = _through_gate(out, run, request, shlex.join(["hvti", "register", *names]))
@@ -195,12 +197,13 @@ def sync(
     # An inbox may keep hundreds of earlier deliveries, of which only the count is of interest.
     latest = {delivery.name: delivery for delivery in deliveries}
     listed = [d for d in deliveries if d.status != "unchanged" or d is latest[d.name]]
+    for file, delivery in zip(files, deliveries, strict=True):
+        if delivery.error and not (file.outcome and file.outcome.is_told_by_another):
+            out.complain(f"{delivery.name}: error: {delivery.error}")
     out.say(f"{Records(listed, deliveries.headings)}\n" if deliveries else "The inbox is empty.")
     for file, delivery in zip(files, deliveries, strict=True):
         for note in (*_counts(file.outcome), *delivery.notes):
-            out.say(f"{delivery.file}: {note}")
-        if delivery.error:
-            out.complain(f"{delivery.name}: error: {delivery.error}")
+            out.say(note if file.status == "unsupported" else f"{file.delivery.place}: {note}")
     tally = Counter[str](delivery.status for delivery in deliveries)
     shown = ["new", "changed", "unchanged", "unsupported"]
     if tally["missing"]:

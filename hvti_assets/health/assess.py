@@ -26,7 +26,6 @@ from hvti_assets.registry.source import rereading_cause
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Action, Step, StudyTable, Table, look_up
 from hvti_assets.results import Finding
-from hvti_assets.sources.formats import SUFFIXES
 
 Trouble = Literal["damaged", "unreadable", "failing", "held", "waiting", "stale", "unsupported"]
 """Worst first. What is `failing` is whole, and breaks its key or a declared check."""
@@ -106,7 +105,7 @@ class StudyAssessor:
 
     def loose_ends(self) -> list[Concern]:
         """What needs a person and belongs to no table."""
-        return [*self.mirrors_with_purged_data(), *self.unsupported_files()]
+        return [*self.mirrors_with_purged_data(), *self.unused()]
 
     def mirrors_with_purged_data(self) -> list[Concern]:
         try:
@@ -123,17 +122,13 @@ class StudyAssessor:
             for url in urls
         ]
 
-    def unsupported_files(self) -> list[Concern]:
-        step = (
-            f"Deliver it as one of {', '.join(SUFFIXES)}, or list it under `pipeline.ignore` in "
-            f"{CONFIG_NAME}."
-        )
-        return [
-            Concern(
-                "unsupported", one.label, f"{one.label} is in the inbox, and is not read.", step
-            )
-            for one in self.study.unread_deliveries()
+    def unused(self) -> list[Concern]:
+        """Return the files that are not read, and the settings that apply to nothing."""
+        files = [
+            Concern("unsupported", one.delivery.label, one.cause, one.step)
+            for one in self.study.unread_files()
         ]
+        return files + [Concern("unsupported", CONFIG_NAME, doubt) for doubt in self.study.doubts()]
 
 
 def assess_master(master: MasterTable, progress: Progress) -> Assessment:

@@ -82,7 +82,7 @@ def study_status(study: StudyFolder, progress: Progress = quiet) -> Records[Stat
     footer += [fault.cause for fault in assessor.record_faults]
     rows += [_row_of_its_own(one, "mirror")[0] for one in assessor.mirrors_with_purged_data()]
     footer += _master_notices(study)
-    footer += study.doubts()
+    footer += [*study.doubts(), *study.notices_of_unread()]
     if notice := git_files_notice(study):
         footer.append(notice)
     if study.config.pipeline.git:
@@ -128,7 +128,7 @@ def _rows_in(place: Place, progress: Progress) -> Iterator[_Row]:
         for assessment in assess_study(study, progress):
             yield _row_in_a_folder(assessment, f" --study {study.root}")
         assessor = StudyAssessor(study)
-        for concern in (*assessor.record_faults, *assessor.unsupported_files()):
+        for concern in (*assessor.record_faults, *assessor.unused()):
             yield _row_of_its_own(concern, "file")
         for concern in assessor.mirrors_with_purged_data():
             yield _row_of_its_own(concern, "mirror")

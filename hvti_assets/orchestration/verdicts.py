@@ -161,6 +161,8 @@ def review_verdict(
         alarms = f"It is in one delivery with {alarming[0].new}: {alarms}"
     if any(review.key_fault for review in alarming):
         step = "Mend the file or its key."
+    elif any("header_unsure" in review.alarm_names for review in alarming):
+        step = "Its first row is not shown here, so accept it at a terminal, with `hvti register`."
     else:
         accept = {"accept": " ".join(str(review.id) for review in alarming)}
         pages["To accept it"] = _launchpad_page(key, accept)
@@ -179,6 +181,8 @@ def first_sight(label: str, size: int, path: Path, options: ReadOptions) -> Verd
     if table.n_rows is not None:
         sizes.insert(1, count(table.n_rows, "row"))
     columns = [(column.name, type_name(column.type), column.label) for column in table.columns]
+    if table.unsure_header:  # Its names may be a patient's values.
+        columns = [(f"Column {n}", kind, "") for n, (_, kind, _) in enumerate(columns, 1)]
     return Verdict(
         False,
         f"{label} has never been registered ({', '.join(sizes)}). Click Materialize to do so.",

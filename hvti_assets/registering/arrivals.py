@@ -34,7 +34,7 @@ from hvti_assets.sets.effect import effect_on, sets_following
 from hvti_assets.sources.convert import Converted, convert_table
 from hvti_assets.sources.formats import SAS_SUFFIXES
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import SourceTable
+from hvti_assets.sources.table import BareNA, SourceTable
 
 _ID_DIGITS = 12
 
@@ -78,6 +78,8 @@ class FileFacts:
     """A float, since R's integers stop at 2 GB."""
     sample_sha256: str | None = None
     no_last_line_end: bool | None = None
+    bare_na: BareNA | None = None
+    unsure_header: int | None = None
 
 
 class Conversion(NamedTuple):
@@ -99,6 +101,8 @@ class Arrival(ABC):
         self.table, self.name, self.current = table, table.name, table.current
         self.label = label
         """What it comes from, for messages."""
+        self.place = label
+        """The same, told from the other tables of its file."""
         self.folder: Path | None = table.layout.folder
         """Where its conversion may be kept while it waits. None if it cannot come again."""
 

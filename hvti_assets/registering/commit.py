@@ -18,7 +18,7 @@ from hvti_assets.registering.arrivals import DatasetArrival, QueryArrival, Reque
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import SAME_DATA, Ruling, discard, through_gate, why_stopped
 from hvti_assets.registering.migrate import Rescued, rescue
-from hvti_assets.registering.outcome import Outcome
+from hvti_assets.registering.outcome import Outcome, refused_together
 from hvti_assets.registering.refusals import remember_refusal
 from hvti_assets.registering.staleness import parent_versions
 from hvti_assets.registry.config import CONFIG_NAME
@@ -396,15 +396,12 @@ def _all_refused(
 ) -> list[Outcome]:
     if isinstance(faulty, QueryArrival):
         remember_refusal(faulty.table, faulty.checksum(), error)
-    with_it = HvtiError(
-        f"It is in one delivery with {faulty.label}, which was refused. Mend that, and all are "
-        "registered together."
-    )
-    outcomes = []
-    for one in unit:
-        outcome = Outcome.failure(one.name, error if one is faulty else with_it, one.current)
-        outcome.review = review if one is faulty else None
-        outcomes.append(_of(one, outcome))
+    tables = [
+        (one.name, one.current, one.delivery if isinstance(one, FileArrival) else None)
+        for one in unit
+    ]
+    outcomes = refused_together(tables, unit.index(faulty), error)
+    outcomes[0].review = review
     return outcomes
 
 
@@ -413,8 +410,8 @@ def _not_registered(ruling: Ruling, stopped: Sequence[Ruling]) -> Outcome:
     is_held = any(other.verdict == "held" for other in stopped)
     if ruling.verdict == "pass":
         ruling.hold()
-        others = listing([other.arrival.label for other in stopped], 3)
-        reason = f"{arrival.label} is in one delivery with {others}, and waits with it."
+        others = listing([other.arrival.place for other in stopped], 3)
+        reason = f"{arrival.place} is in one delivery with {others}, and waits with it."
     else:
         reason = why_stopped(review)
     if arrival.current:

@@ -24,6 +24,7 @@ from hvti_assets.registering.arrivals import (
     FileFacts,
     hints_for,
 )
+from hvti_assets.registering.unsure_header import alarm_sentence
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
@@ -67,7 +68,13 @@ class _FromFile(Arrival):
         with delivery.as_plain_file(scratch, self.options) as source:
             converted = convert(source, scratch, replace(self.options, progress=progress))
             size = float(source.stat().st_size)
-            facts = FileFacts(size, sample_sha256(source), _lacks_last_line_end(source) or None)
+            facts = FileFacts(
+                source_size=size,
+                sample_sha256=sample_sha256(source),
+                no_last_line_end=_lacks_last_line_end(source) or None,
+                bare_na=converted.bare_na,
+                unsure_header=converted.unsure_header,
+            )
         self.require_unchanged()
         remember(delivery.path, self.stamp, converted.source_sha256, started, delivery.part)
         return Conversion(converted, facts)
@@ -82,6 +89,7 @@ class FileArrival(_FromFile, DatasetArrival):
                 f"{delivery.path} does not exist. Build it, or mend its name in {CONFIG_NAME}."
             )
         self.delivery, self.stamp, self.options = delivery, found, dataset.options
+        self.place = delivery.place
 
     @cached_property
     def hints(self) -> Hints:
@@ -92,7 +100,9 @@ class FileArrival(_FromFile, DatasetArrival):
 
     def recipe(self) -> object:
         catalogs = self.delivery.catalogs_beside(self.options)
-        return self.dataset.settings, [sha256(path) for path in catalogs if path.is_file()]
+        checksums = [sha256(path) for path in catalogs if path.is_file()]
+        inherited = [] if self.options.bare_na == "unshown" else [self.options.bare_na]
+        return self.dataset.settings, checksums, *inherited
 
     def day(self) -> date:
         return self.delivery.day or self._modified.astimezone().date()
@@ -107,6 +117,8 @@ class FileArrival(_FromFile, DatasetArrival):
 
     def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         checksum, current = conversion.converted.source_sha256, self.current
+        if row := conversion.facts.unsure_header:
+            review.add_alarm("header_unsure", alarm_sentence(self.name, self.place, row))
         if self.dataset.entry and checksum != self.dataset.registered_sha256:
             self._judge_age(review)
             self._judge_parents(review)

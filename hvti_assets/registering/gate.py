@@ -17,6 +17,7 @@ from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import private_folder
 from hvti_assets.progress import Progress
 from hvti_assets.registering.arrivals import Arrival, Conversion, FileFacts, Request, digest
+from hvti_assets.registering.unsure_header import without_names
 from hvti_assets.registry.audit import Audit, account, tool_version
 from hvti_assets.registry.version import Keys, SourceRecord
 from hvti_assets.review.compare import compare, offer_cells, tables_equal
@@ -321,7 +322,7 @@ def _examine(
     conversion = reused or arrival.convert(scratch, progress)
     converted = conversion.converted
     with open_converted(converted) as table:
-        if kept and reused and kept.is_review_current():
+        if kept and reused and kept.is_review_current() and not reused.facts.unsure_header:
             comparison = kept.comparison
         else:
             comparison = _compare(arrival, converted, table)
@@ -334,6 +335,8 @@ def _examine(
             if reason := arrival.must_be_accepted(converted):
                 review.add_alarm("seen_before", reason)
             review.notes += converted.notes
+    if conversion.facts.unsure_header:  # This comes last, since any step above may name a column.
+        review = comparison = without_names(review, converted)
 
     @contextmanager
     def open_again() -> Iterator[Opened]:

@@ -1,12 +1,13 @@
 """What a write did to one table, and the records and errors that users get of it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from hvti_assets.errors import HvtiError, count, warn
+from hvti_assets.errors import HvtiError, count, listing, warn
 from hvti_assets.masters.config import PRIMARY
 from hvti_assets.masters.snapshots import Sidecar
+from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.version import Version
 from hvti_assets.results import AlarmName, Record, Records, Result, VersionRecord
@@ -43,6 +44,11 @@ class Outcome:
         return self.result in ("held", "waiting")
 
     @property
+    def is_told_by_another(self) -> bool:
+        """Whether the error of another table in its delivery covers it."""
+        return isinstance(self.exception, RefusedWithAnother)
+
+    @property
     def summary(self) -> str:
         version = self.version
         if self.reason or version is None:
@@ -52,6 +58,39 @@ class Outcome:
         size = f"{count(version.record.n_rows, 'row')}, {count(version.record.n_cols, 'column')}"
         before = f"replaces {self.replaced}" if self.replaced else "first version"
         return f"{self.name}: {self.result} {version.parquet} ({size}), {before}"
+
+
+class RefusedWithAnother(HvtiError):
+    """Another table of its delivery was refused. That one's error says all that there is to say."""
+
+
+def refused_together(
+    tables: Sequence[tuple[str, Version | None, Delivery | None]], faulty: int, error: HvtiError
+) -> list[Outcome]:
+    """Refuse the tables of one delivery for the fault of the one at some place, which comes first.
+
+    Each is given by its name, its current version and its file.
+    """
+    name, current, file = tables[faulty]
+    others = [table for place, table in enumerate(tables) if place != faulty]
+    if others and file:
+        if file.sheet:
+            leave_out = f"remove {name} from `pipeline.datasets`"
+        else:
+            leave_out = f"list {file.file} under `pipeline.ignore`"
+        error = type(error)(
+            f"{error}\nThat stops the rest of {file.path.name} too: "
+            f"{listing([other for other, _, _ in others])}. To register those without it, "
+            f"{leave_out} in {CONFIG_NAME}."
+        )
+    outcomes = [replace(Outcome.failure(name, error, current), delivery=file)]
+    with_it = RefusedWithAnother(
+        f"It is in one delivery with {file.place if file else name}, which was refused."
+    )
+    return outcomes + [
+        replace(Outcome.failure(other, with_it, version), delivery=delivery)
+        for other, version, delivery in others
+    ]
 
 
 InboxStatus = Literal["new", "changed", "unchanged", "unsupported", "missing"]
@@ -282,4 +321,4 @@ def raise_if_stopped(outcomes: Iterable[Outcome], summary: str) -> None:
 
 
 def _summaries(outcomes: Iterable[Outcome]) -> str:
-    return "\n".join(outcome.summary for outcome in outcomes)
+    return "\n".join(outcome.summary for outcome in outcomes if not outcome.is_told_by_another)

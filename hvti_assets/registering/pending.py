@@ -173,7 +173,7 @@ def _require_reviewable(dataset: Dataset) -> None:
 
 def _referred_to_in_its_zip(arrival: FileArrival) -> list[FileArrival]:
     study = arrival.study
-    if not arrival.delivery.member:
+    if not arrival.delivery.is_one_of_several:
         return []
     referred = set(map(canonical, arrival.dataset.rules.references.values())) - {arrival.name}
     return [

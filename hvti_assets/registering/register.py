@@ -16,7 +16,7 @@ from hvti_assets.registering.commit import Batch
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import discard, discard_all_but, slot_name
 from hvti_assets.registering.migrate import name_promoted, needs_only_a_name
-from hvti_assets.registering.outcome import InboxFile, Outcome
+from hvti_assets.registering.outcome import InboxFile, Outcome, refused_together
 from hvti_assets.registering.pending import pending
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registering.staleness import Staleness
@@ -27,7 +27,6 @@ from hvti_assets.registry.stored import locate
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import table_of
 from hvti_assets.registry.transaction import clear_leftovers, transaction
-from hvti_assets.sources.formats import SUFFIXES
 
 _MOST_COMMITS = 20
 """A commit rewrites the whole manifest, so a study of many tables commits several at a time."""
@@ -147,8 +146,8 @@ def _run_jobs(study: StudyFolder, jobs: Sequence[Job], request: Request) -> Iter
 
 
 def _units(study: StudyFolder, jobs: Sequence[Job], request: Request) -> list[list[Job]]:
-    """Group the tables of each zip, and put deliveries in order: oldest first, parents first."""
-    zips = {job.delivery.path for job in jobs if job.delivery and job.delivery.member}
+    """Group the tables of each zip or workbook, and put deliveries oldest first, parents first."""
+    zips = {job.delivery.path for job in jobs if job.delivery and job.delivery.is_one_of_several}
     named = {job.name for job in jobs}
     jobs = list(jobs)
     for dataset in study.datasets.values() if zips else ():
@@ -167,7 +166,7 @@ def _units(study: StudyFolder, jobs: Sequence[Job], request: Request) -> list[li
     place = {name: number for number, name in enumerate(study.datasets)}
     units: dict[object, list[Job]] = defaultdict(list)
     for job in sorted(jobs, key=lambda job: place[job.name]):
-        units[job.delivery.path if job.delivery and job.delivery.member else job].append(job)
+        units[job.delivery.path if job.delivery and job.delivery.path in zips else job].append(job)
 
     def order(unit: list[Job]) -> tuple[date, float]:
         name, delivery = unit[0]
@@ -209,10 +208,8 @@ def _add(study: StudyFolder, batch: Batch, unit: list[Job], request: Request) ->
                     return [_nothing_converted(Staleness(study), dataset, request)]
                 arrivals.append(query)
     except HvtiError as error:
-        return [
-            replace(Outcome.failure(name, error, study.dataset(name).current), delivery=delivery)
-            for name, delivery in unit
-        ]
+        tables = [(name, study.dataset(name).current, delivery) for name, delivery in unit]
+        return refused_together(tables, len(arrivals), error)
     return batch.add(arrivals)
 
 
@@ -311,12 +308,10 @@ def scan(study: StudyFolder, effort: Effort = "hash") -> list[InboxFile]:
         raise HvtiError(
             f"The study has no inbox. Make the folder {inbox}, and put the extracts in it."
         )
-    note = (
-        f"Only files directly in the inbox or in a zip are read, of these formats: "
-        f"{', '.join(SUFFIXES)}. To read a .txt, name it with the setting `file`."
-    )
     return files + [
-        InboxFile(Path(one.file).stem.lower(), one, "unsupported", notes=[note])
+        InboxFile(
+            Path(one.delivery.file).stem.lower(), one.delivery, "unsupported", notes=[str(one)]
+        )
         for one in study.unread_deliveries()
     ]
 

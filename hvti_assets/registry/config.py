@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Container
+from fnmatch import fnmatchcase
+from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from hvti_assets.errors import nearest
 from hvti_assets.files.yaml_io import (
@@ -68,6 +70,20 @@ def _mode(spelled: object) -> int:
     return int(str(spelled), 8)
 
 
+def _marks(written: object) -> object:
+    marks = as_list(written)
+    if not all(
+        isinstance(mark, str | int | float) and not isinstance(mark, bool) for mark in marks
+    ):
+        raise ValueError('must list each mark in quotes, as in ["", "NULL", "-99"]')
+    return marks
+
+
+def is_pattern(name: str) -> bool:
+    """Say whether a name under `pipeline.datasets` stands for every dataset that it matches."""
+    return bool(re.search(r"[*?[]", name))
+
+
 def _distinct_names(checks: list["Check"]) -> list["Check"]:
     if len({check.name.lower() for check in checks}) < len(checks):
         raise ValueError("gives two checks the same name")
@@ -97,6 +113,14 @@ class Reading(Block):
     date_order: DateOrder | None = None
     row_layout: RowLayout | None = None
     types: dict[str, ColumnType] = Field(default_factory=dict)
+    missing: Annotated[list[str], BeforeValidator(_marks)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_an_empty_list_of_marks(cls, block: Any) -> Any:
+        """Any other empty key counts as absent. This one leaves an empty field the only mark."""
+        is_empty = isinstance(block, dict) and block.get("missing") == []
+        return block | {"missing": [""]} if is_empty else block
 
 
 class Check(Block):
@@ -116,6 +140,27 @@ class DatasetSettings(Reading):
     checks: Annotated[list[Check], BeforeValidator(as_list), AfterValidator(_distinct_names)] = (
         Field(default_factory=list)
     )
+
+
+def _merged(earlier: DatasetSettings, later: DatasetSettings) -> DatasetSettings:
+    """Add one entry to another. Lists and mappings grow, and any other setting is replaced."""
+    update = {}
+    for name in later.model_fields_set:
+        old, new = getattr(earlier, name), getattr(later, name)
+        if name == "checks":
+            new = list({check.name.lower(): check for check in (*old, *new)}.values())
+        elif name == "key":
+            own = {column.lower() for column in new}
+            new = [column for column in old if column.lower() not in own] + new
+        elif isinstance(old, list):
+            new = old + [item for item in new if item not in old]
+        elif isinstance(old, dict):
+            own = {column.lower() for column in new}
+            new = {
+                column: value for column, value in old.items() if column.lower() not in own
+            } | new
+        update[name] = new
+    return earlier.model_copy(update=update)
 
 
 class Derived(Block):
@@ -141,6 +186,33 @@ class Pipeline(Block):
     derived: dict[str, Derived] = Field(default_factory=dict)
     datasets_folder: Annotated[str, AfterValidator(_folder)] | None = None
     datasets: dict[str, DatasetSettings] = Field(default_factory=dict)
+    """By a dataset's name, or by a pattern. `settings_of` gives all that apply to one."""
+
+    @cached_property
+    def own_settings(self) -> dict[str, DatasetSettings]:
+        """The entries that are not patterns, by their datasets' names."""
+        own: dict[str, DatasetSettings] = {}
+        for written, settings in self.datasets.items():
+            if not is_pattern(written):
+                name = canonical(written)
+                own[name] = _merged(own[name], settings) if name in own else settings
+        return own
+
+    @cached_property
+    def _patterns(self) -> list[str]:
+        return list(filter(is_pattern, self.datasets))
+
+    def settings_of(self, name: str) -> DatasetSettings:
+        """Join the patterns that match a dataset, in their order, and then its own entry."""
+        entries = [self.datasets[one] for one in self._patterns if applies_to(one, name)]
+        if name in self.own_settings:
+            entries.append(self.own_settings[name])
+        return reduce(_merged, entries) if entries else DatasetSettings()
+
+
+def applies_to(written: str, dataset: str) -> bool:
+    """Say whether an entry of `pipeline.datasets` is for a dataset."""
+    return canonical(written) == dataset or fnmatchcase(dataset, written.lower())
 
 
 class Declared(Block):
@@ -200,6 +272,10 @@ def read_config(root: Path) -> StudyConfig:
             path, "additional_datasets", f"has a cycle of parents: {' > '.join(error.args[1])}"
         ) from None
     _check_derived(config, path)
+    for name, settings in config.pipeline.datasets.items():
+        if settings.file and is_pattern(name):
+            problem = "names one dataset's file, so it cannot stand under a pattern"
+            raise mistake(path, f"pipeline.datasets.{name}.file", problem)
     return config
 
 

@@ -1,5 +1,6 @@
 """The files that bring a table: under its own name or a dated one, plain or packed."""
 
+import glob
 import gzip
 import hashlib
 import math
@@ -8,7 +9,6 @@ import re
 import shutil
 import time
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ from hvti_assets.files.disk import entries, make_folder
 from hvti_assets.files.fingerprint import Stamp, hash_now, remember, remembered
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.config import StudyConfig
+from hvti_assets.sources.archives import is_fault_of_archive, is_locked_or_unknown
 from hvti_assets.sources.sas.catalog import catalog_paths
 from hvti_assets.sources.table import ReadOptions
 
@@ -38,7 +39,6 @@ _MAX_RATIO = 500
 
 _ALWAYS_ALLOWED = 256 << 20
 _BLOCK = 1 << 22
-_FAULTS = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile)
 
 
 class Member(NamedTuple):
@@ -105,15 +105,17 @@ def _require_within_limit(path: Path, unpacked: int, packed: int) -> None:
 def _refusing(path: Path) -> Iterator[None]:
     try:
         yield
-    except (*_FAULTS, KeyError):
+    except Exception as error:
+        if not is_fault_of_archive(error):
+            raise
+        if is_locked_or_unknown(error):
+            raise HvtiError(
+                f"{path.name} is encrypted, or packed by a method that cannot be read. Unpack it "
+                "by hand."
+            ) from None
         raise HvtiError(
-            f"{path.name} is cut short, altered or not a {path.suffix.lower()} file. Wait until "
-            "it is fully written, or ask for it again."
-        ) from None
-    except (NotImplementedError, RuntimeError):
-        raise HvtiError(
-            f"{path.name} is encrypted, or packed by a method that cannot be read. Unpack it by "
-            "hand."
+            f"{path.name} is damaged: it is cut short, altered or not a {path.suffix.lower()} "
+            "file. Wait until it is fully written, or ask for it again."
         ) from None
 
 
@@ -150,6 +152,8 @@ class Delivery:
     """The time of the newest file in its zip. Copying the zip does not change that."""
     catalogs: tuple[Member, ...] = ()
     """The format catalogs in its zip."""
+    sheet: str | None = None
+    """The table's sheet, if its settings name one."""
 
     def modified(self) -> float:
         """Return when it was last written, as nearly as can be told."""
@@ -161,6 +165,11 @@ class Delivery:
     @property
     def is_packed(self) -> bool:
         return self.member is not None or self.path.suffix.lower() == GZIP
+
+    @property
+    def is_one_of_several(self) -> bool:
+        """Whether its file may hold other tables, which are then one delivery with it."""
+        return self.member is not None or self.sheet is not None
 
     @property
     def file(self) -> str:
@@ -177,6 +186,16 @@ class Delivery:
     def label(self) -> str:
         """How messages and the history name it."""
         return self.path.name if self.member is None else f"{self.path.name}/{self.member}"
+
+    @property
+    def place(self) -> str:
+        """What tells it from the other tables of its delivery, in a message."""
+        return self.label if self.sheet is None else f"{self.label} (sheet {self.sheet})"
+
+    @property
+    def file_pattern(self) -> str:
+        """The `file` that would match it, whatever the date in its name."""
+        return _DATE.sub("*", glob.escape(self.file))
 
     @property
     def part(self) -> str:

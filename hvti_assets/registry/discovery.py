@@ -2,12 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path, PurePath
 from string import digits
+from typing import Any
 
 from hvti_assets.errors import HvtiError, file_errors, nearest
 from hvti_assets.files.yaml_io import is_typo, mistake
@@ -23,6 +25,7 @@ from hvti_assets.registry.config import (
 )
 from hvti_assets.registry.datasets import DERIVED, Dataset, with_query
 from hvti_assets.registry.deliveries import (
+    GZIP,
     Delivery,
     beside_a_date,
     contents,
@@ -34,9 +37,11 @@ from hvti_assets.registry.deliveries import (
 )
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.manifest import Manifest
-from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES
-from hvti_assets.sources.table import ReadOptions
+from hvti_assets.registry.version import Version
+from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES, format_of
+from hvti_assets.sources.table import BareNA, ReadOptions, Surroundings
 
+_WORKBOOK = ".xlsx"
 _RENAME_ONE = f"Rename or remove one, or list it under pipeline.ignore in {CONFIG_NAME}."
 
 
@@ -60,7 +65,38 @@ def find_datasets(layout: Layout, config: StudyConfig, manifest: Manifest) -> di
     for name, dataset in found.items():
         if dataset.is_derived:
             found[name] = with_query(dataset, layout.root, config, found)
+    surroundings = _surroundings(found, config)
+    for name, dataset in found.items():
+        found[name] = replace(dataset, options=replace(dataset.options, surroundings=surroundings))
     return {name: found[name] for name in _in_order(found, config)}
+
+
+def _surroundings(found: dict[str, Dataset], config: StudyConfig) -> Surroundings:
+    columns, taken = {*config.key}, {MAIN, MAIN_ALIAS, *config.analysis_sets}
+    taken.update(config.pipeline.masters, config.additional_datasets)
+    for name, dataset in found.items():
+        rules = dataset.rules
+        columns.update(dataset.key, rules.types, rules.references, rules.forbid)
+        # A workbook that is yet to be declared gives up its name to one of its sheets.
+        if dataset.entry or rules.sheet or dataset.delivery.suffix != _WORKBOOK:
+            taken.add(name)
+    for settings in config.pipeline.datasets.values():
+        columns.update(settings.key)
+    parquets = (d.options.earlier for d in found.values() if d.current)
+    return Surroundings(frozenset(taken), frozenset(columns), tuple(filter(None, parquets)))
+
+
+def _reading_of_na(versions: list[Version]) -> BareNA:
+    """Return what a bare NA has meant in a dataset's delimited files."""
+    for version in versions:
+        recorded = version.record.get("bare_na")
+        if recorded == "text":
+            return "text"
+        format = format_of(version.file.lower().removesuffix(GZIP))
+        # R reads it as missing, and so did the releases that recorded nothing of it.
+        if recorded == "missing" or (recorded is None and format and format.kind == "csv"):
+            return "missing"
+    return "unshown"
 
 
 def blank_derived(layout: Layout, config: StudyConfig, manifest: Manifest, name: str) -> Dataset:
@@ -101,8 +137,9 @@ class _Finder:
         self.layout, self.config, self.manifest = layout, config, manifest
         self.found: dict[str, Dataset] = {}
         self._inbox = layout.inbox
-        self._settings = {canonical(name): s for name, s in config.pipeline.datasets.items()}
+        self._settings = config.pipeline.own_settings
         self._patterns = {name: s.file.lower() for name, s in self._settings.items() if s.file}
+        self._declared = {PurePath(d.built).stem.lower(): n for n, d in config.declared().items()}
         self._entries = {e.stem.lower(): e for e in manifest.entries if not e.is_set}
 
     def add_declared(self) -> None:
@@ -118,7 +155,6 @@ class _Finder:
 
     def add_found(self) -> None:
         declared = {d.stem.lower(): name for name, d in self.found.items()}
-        sources = {dataset.source for dataset in self.found.values()}
         taken = {*self.found, *declared, *self.config.pipeline.masters, MAIN_ALIAS}
         taken.update(
             entry.stem
@@ -126,15 +162,8 @@ class _Finder:
             if entry.is_set or entry.file.endswith(DERIVED)
         )
         tables: dict[str, list[Delivery]] = defaultdict(list)
-        for path in delivered(self.layout.folder, self.config):
-            if path.suffix.lower() in SAS_SUFFIXES and path not in sources and path.is_file():
-                tables[path.stem.lower()].append(Delivery(path))
-        # An inbox that is closed to this account reads as one whose files have left.
-        is_open = os.access(self._inbox, os.R_OK | os.X_OK)
-        for path in delivered(self._inbox, self.config) if is_open else ():
-            if path not in sources and path.is_file():
-                for name, delivery in self._tables_in(path):
-                    tables[name].append(delivery)
+        for name, delivery in self._files_found():
+            tables[name].append(delivery)
         for name, deliveries in tables.items():
             if name not in taken:
                 self._add_table(name, deliveries)
@@ -153,31 +182,62 @@ class _Finder:
                 )
                 self._add(delivery.label.lower(), delivery.file, [delivery], problem=problem)
 
+    def _files_found(self) -> Iterator[tuple[str, Delivery]]:
+        """Yield what the datasets folder and the inbox hold, beyond the declared datasets."""
+        declared = {dataset.source for dataset in self.found.values()}
+        # An inbox that is closed to this account reads as one whose files have left.
+        is_open = os.access(self._inbox, os.R_OK | os.X_OK)
+        for folder in (self.layout.folder, self._inbox) if is_open else (self.layout.folder,):
+            for path in delivered(folder, self.config):
+                suffix, is_new = path.suffix.lower(), path not in declared
+                if folder == self._inbox and is_new and path.is_file():
+                    yield from self._tables_in(path)
+                elif suffix in SAS_SUFFIXES and is_new and path.is_file():
+                    yield path.stem.lower(), Delivery(path)
+                elif suffix == _WORKBOOK and path.is_file():
+                    for name in filter(self._has_sheet, self._claims(Delivery(path))):
+                        if name not in self.found or self.found[name].source != path:
+                            yield name, Delivery(path)
+
     def _tables_in(self, path: Path) -> list[tuple[str, Delivery]]:
         try:
             with file_errors(f"read {path.name}"):
-                return list(filter(None, map(self._table_of, contents(path, self.config))))
+                return [t for file in contents(path, self.config) for t in self._tables_of(file)]
         except HvtiError as error:
             self._add(path.name.lower(), path.name, [Delivery(path)], problem=str(error))
             return []
 
-    def _table_of(self, delivery: Delivery) -> tuple[str, Delivery] | None:
-        """Name the table that an inbox file holds, and date the delivery by its name."""
-        stem, names = PurePath(delivery.file).stem, (delivery.file.lower(), delivery.label.lower())
-        claims = [t for t, p in self._patterns.items() if any(fnmatchcase(n, p) for n in names)]
-        if len(claims) > 1:
+    def _claims(self, delivery: Delivery) -> list[str]:
+        """Name the datasets whose `file` matches a file."""
+        names = (delivery.file.lower(), delivery.label.lower())
+        return [t for t, p in self._patterns.items() if any(fnmatchcase(n, p) for n in names)]
+
+    def _has_sheet(self, name: str) -> bool:
+        return self.config.pipeline.settings_of(name).sheet is not None
+
+    def _tables_of(self, delivery: Delivery) -> list[tuple[str, Delivery]]:
+        """Name the tables that an inbox file holds, and date the delivery by its name."""
+        claims, stem = self._claims(delivery), PurePath(delivery.file).stem
+        is_workbook = delivery.suffix == _WORKBOOK
+        are_sheets = is_workbook and all(map(self._has_sheet, claims))
+        if len(claims) > 1 and not are_sheets:
             raise HvtiError(
                 f"{delivery.label} matches the `file` of both {' and '.join(claims[:2])} in "
-                f"{CONFIG_NAME}. Narrow one of the patterns."
+                f"{CONFIG_NAME}. Narrow one of the patterns"
+                f"{', or give each dataset its `sheet`' if is_workbook else ''}."
             )
-        if claims:
-            return claims[0], replace(delivery, day=date_within(stem) or delivery.day)
+        claimed = [(t, replace(delivery, day=date_within(stem) or delivery.day)) for t in claims]
         if delivery.suffix not in SUFFIXES:
-            return None
+            return claimed
         table, day = split_date(stem)
         if stem.lower() in self._entries or self.manifest.withdrawn(stem):
-            return stem.lower(), delivery  # It has versions under this name, dated or not.
-        return table.lower(), replace(delivery, day=day or delivery.day)
+            table, day = stem, None  # It has versions under this name, dated or not.
+        # A workbook's own dataset, if that names a sheet, stands beside those of its other sheets.
+        own = self._declared.get(table.lower(), table.lower())
+        is_beside = are_sheets and own in self._settings and own not in self._patterns
+        if claims and not (is_beside and self._has_sheet(own)):
+            return claimed
+        return [*claimed, (table.lower(), replace(delivery, day=day or delivery.day))]
 
     def _joins(self, owner: Dataset, delivery: Delivery) -> bool:
         """Say whether a file is another delivery of a declared table, and not a rival for it."""
@@ -238,7 +298,9 @@ class _Finder:
                 dataset,
                 entry=entry if entry.versions or entry.needs_migration else None,
                 withdrawn=entry.returned,
-                options=replace(dataset.options, earlier=earlier),
+                options=replace(
+                    dataset.options, earlier=earlier, bare_na=_reading_of_na(entry.versions)
+                ),
             )
         for stem in self.manifest.withdrawn_stems:
             if withdrawn := [v for v in self.manifest.withdrawn(stem) if not v.is_cut]:
@@ -286,6 +348,28 @@ class _Finder:
     def _shown(self, delivery: Delivery) -> str:
         return (delivery.path.parent.relative_to(self.layout.root) / delivery.label).as_posix()
 
+    def _reading(
+        self, name: str, settings: DatasetSettings, latest: Delivery, settings_at: str
+    ) -> tuple[dict[str, Any], ReadOptions]:
+        """Return a dataset's reading settings. A pattern's apply only where its format has them."""
+        own, format = self._settings.get(name) or DatasetSettings(), format_of(latest.file)
+        own_settings = frozenset(key for key in Reading.model_fields if getattr(own, key))
+        fitting = own_settings.union(format.settings if format else ())
+        reading = {
+            key: value
+            for key in Reading.model_fields
+            if key in fitting and (value := getattr(settings, key))
+        }
+        if self.config.pipeline.encoding and latest.suffix != DERIVED:
+            reading.setdefault("encoding", self.config.pipeline.encoding)
+        return reading, ReadOptions(
+            **reading,
+            own_settings=own_settings,
+            shared_types=frozenset(settings.types.keys() - own.types.keys()),
+            file_pattern=latest.file_pattern,
+            settings_at=settings_at,
+        )
+
     def _add(
         self,
         name: str,
@@ -294,25 +378,29 @@ class _Finder:
         declared: Declared | None = None,
         problem: str | None = None,
     ) -> None:
-        pipeline, settings = self.config.pipeline, self._settings.get(name) or DatasetSettings()
+        pipeline, settings = self.config.pipeline, self.config.pipeline.settings_of(name)
+        if settings.sheet:
+            deliveries = [
+                replace(d, sheet=settings.sheet) if d.suffix == _WORKBOOK else d for d in deliveries
+            ]
         folder, settings_at = (
             deliveries[-1].path.parent,
             f"pipeline.datasets.{name} in {CONFIG_NAME}",
         )
         in_inbox = folder == self._inbox
-        reading = {key: value for key in Reading.model_fields if (value := getattr(settings, key))}
-        own_settings = frozenset(reading)
-        if pipeline.encoding and not entry_file.endswith(DERIVED):
-            reading.setdefault("encoding", pipeline.encoding)
-        options = ReadOptions(**reading, own_settings=own_settings, settings_at=settings_at)
+        reading, options = self._reading(name, settings, deliveries[-1], settings_at)
         if deliveries[-1].catalogs and deliveries[-1].suffix in SAS_SUFFIXES:
             # Another catalog in the next zip may label the same bytes otherwise.
             reading["catalogs_in_zip"] = [f"{one.crc:08x}" for one in deliveries[-1].catalogs]
-        if settings.catalog:
+        if options.catalog and settings.catalog:
             beside = folder / settings.catalog
             catalog = beside if beside.exists() else self.layout.root / settings.catalog
             options = replace(options, catalog=catalog)
-        if settings.file and not in_inbox and deliveries[-1].path.exists():
+        if (
+            settings.file
+            and not (in_inbox or deliveries[-1].sheet)
+            and deliveries[-1].path.exists()
+        ):
             problem = problem or (
                 f"`file` is for tables in the inbox, and {entry_file} lies in {folder.name}/. "
                 f"Move it, or remove `file` from {settings_at}."

@@ -1,6 +1,7 @@
 """A study as it stands on disk at one moment."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,14 +9,29 @@ from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, fil
 from hvti_assets.files.access import Access
 from hvti_assets.files.disk import entries, is_on_server, read_uncached
 from hvti_assets.files.yaml_io import MAX_BYTES, read_limited
-from hvti_assets.registry.config import CONFIG_NAME, MAIN, StudyConfig, canonical, read_config
+from hvti_assets.registry.config import (
+    CONFIG_NAME,
+    MAIN,
+    StudyConfig,
+    applies_to,
+    canonical,
+    is_pattern,
+    read_config,
+)
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.deliveries import Delivery, contents, delivered
 from hvti_assets.registry.discovery import find_datasets
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import Layout, find_layout, is_dated
 from hvti_assets.registry.manifest import Manifest
+from hvti_assets.registry.unread import (
+    Unread,
+    undeclared_in_folder,
+    unread_in_folder,
+    unread_in_inbox,
+)
 from hvti_assets.registry.version import SCHEMA, SIDECAR, companion
+
+_MOST_NOTICES = 10
 
 
 @dataclass(frozen=True)
@@ -68,13 +84,26 @@ class StudyFolder:
         )
         return common.unless_set(self.config.pipeline.file_mode)
 
-    def unread_deliveries(self) -> list[Delivery]:
+    def unread_deliveries(self) -> list[Unread]:
         """Find what lies in the inbox, or in a zip there, and is no table of the study."""
-        tables = {one.label for dataset in self.datasets.values() for one in dataset.deliveries}
-        with file_errors("read the inbox"):
-            paths = [p for p in delivered(self.layout.inbox, self.config) if p.name not in tables]
-            inside = [one for path in paths for one in contents(path, self.config)]
-        return [one for one in inside if one.label not in tables]
+        return unread_in_inbox(self.layout, self.config, self.datasets.values())
+
+    def unread_files(self, with_undeclared: bool = False) -> list[Unread]:
+        """Find what is not read in the datasets folder, and then in the inbox."""
+        with file_errors("read the datasets folder"):
+            found = unread_in_folder(self.layout, self.config, self.datasets.values())
+            if with_undeclared:
+                found += undeclared_in_folder(self.layout, self.config, self.datasets.values())
+        return found + self.unread_deliveries()
+
+    def notices_of_unread(self, name: str | None = None) -> list[str]:
+        """Say why files are not datasets: all of them, or those that would have this name."""
+        with suppress(HvtiError):  # An analyst need not be let into the inbox.
+            found = self.unread_files(with_undeclared=name is not None or not self.datasets)
+            notices = [str(one) for one in found if name is None or name.lower() in one.names]
+            more = len(notices) - _MOST_NOTICES
+            return notices[:_MOST_NOTICES] + [f"{more:,} more are not read."] * (more > 0)
+        return []
 
     def reread(self) -> "StudyFolder":
         return self.read_mirror() if self.read_mirror else read_study(self.root)
@@ -103,7 +132,8 @@ class StudyFolder:
             folder = self.root / self.config.pipeline.masters[name.lower()]
             raise HvtiError(f"{name} is a master, and this needs a dataset. Use it in {folder}.")
         names = [*self.datasets, *self.config.analysis_sets]
-        advice = nearest(name, names) or " `hvti status` lists what it has."
+        unread = "".join(f" {notice}" for notice in self.notices_of_unread(name))
+        advice = unread or nearest(name, names) or " `hvti status` lists what it has."
         raise HvtiError(
             f"The study in {self.place} has no dataset or analysis set '{name}'.{advice}"
         )
@@ -117,12 +147,18 @@ class StudyFolder:
                 "`built:`."
             )
         for name in self.config.pipeline.datasets:
-            if canonical(name) not in self.datasets:
+            if canonical(name) in self.datasets or any(applies_to(name, d) for d in self.datasets):
+                continue
+            if is_pattern(name):
+                advice = " They apply once a dataset's name matches it."
+            elif name.lower() in (*self.config.analysis_sets, *self.config.pipeline.masters):
+                advice = " An analysis set or a master takes none of them. Remove them."
+            else:
                 advice = nearest(name, self.datasets) or " They apply once its file arrives."
-                doubts.append(
-                    f"{CONFIG_NAME} has settings under pipeline.datasets.{name}, and there is no "
-                    f"such dataset.{advice}"
-                )
+            doubts.append(
+                f"{CONFIG_NAME} has settings under pipeline.datasets.{name}, and there is no such "
+                f"dataset.{advice}"
+            )
         return doubts
 
 

@@ -19,6 +19,7 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.parquet.writer import GROUP_BYTES, CheckedWriter
 from hvti_assets.sources.table import (
     SPECIAL_SCHEMA,
+    BareNA,
     Column,
     ReadOptions,
     SourceTable,
@@ -104,6 +105,8 @@ class Converted:
     notes: list[str]
     special: Path | None
     """The Arrow file of special missing codes, if the source has any."""
+    unsure_header: int | None = None
+    bare_na: BareNA | None = None
 
 
 def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
@@ -146,6 +149,8 @@ def _converted(
         reader=table.reader,
         notes=table.notes,
         special=special if special.exists() else None,
+        unsure_header=table.unsure_header,
+        bare_na=table.bare_na,
     )
 
 

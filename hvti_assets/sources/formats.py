@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hvti_assets.sources.table import ReadOptions, SourceTable, check_names, refusal
 
-_GRID = ("date_order", "decimal", "header_row", "types")
+_GRID = ("date_order", "decimal", "header_row", "missing", "types")
 
 
 class Format(NamedTuple):
@@ -45,6 +45,27 @@ SUFFIXES = tuple(suffix for suffix, format in FORMATS.items() if not format.must
 """The formats that are picked up by themselves."""
 
 
+_SAVE_AS = {
+    **dict.fromkeys((".xls", ".xlsb", ".xlsm", ".ods"), "open it in Excel and save it as .xlsx"),
+    **dict.fromkeys((".rdata", ".rda"), "load() it in R, and write each table with saveRDS()"),
+    **dict.fromkeys((".por", ".zsav"), "open it in SPSS and save it as .sav"),
+    **dict.fromkeys((".cpt", ".stx", ".sd2", ".sd7"), "have SAS write each table as .sas7bdat"),
+    **dict.fromkeys((".feather", ".arrow", ".fst", ".qs"), "write it as .parquet"),
+    **dict.fromkeys((".mdb", ".accdb", ".dbf", ".sqlite", ".jmp"), "export each table as .csv"),
+    **dict.fromkeys((".7z", ".rar", ".tar", ".tgz", ".bz2", ".xz"), "unpack it"),
+}
+"""Formats that hold tables and are not read, with the way from each to one that is."""
+
+
+def holds_unread_tables(file: str) -> bool:
+    return PurePath(file).suffix.lower() in _SAVE_AS
+
+
+def way_to_read(file: str) -> str:
+    """Say what to do about a file whose format is not read."""
+    return _SAVE_AS.get(PurePath(file).suffix.lower(), f"save it as one of {', '.join(SUFFIXES)}")
+
+
 def format_of(file: str | PurePath) -> Format | None:
     return FORMATS.get(PurePath(file).suffix.lower())
 
@@ -53,9 +74,7 @@ def open_table(path: Path, options: ReadOptions) -> SourceTable:
     """Open a source file, or refuse it with the cause."""
     format = format_of(path)
     if format is None:
-        raise refusal(
-            path, "is in a format that cannot be read", f"save it as one of {', '.join(SUFFIXES)}"
-        )
+        raise refusal(path, "is in a format that cannot be read", way_to_read(path.name))
     _check_settings(path, format, options)
     if path.stat().st_size == 0:
         raise refusal(path, "is empty (0 bytes)", "wait until it is written, or rebuild it")

@@ -24,6 +24,8 @@ from hvti_assets.progress import Progress, quiet
 ColumnType = Literal["text", "number", "date", "datetime", "time", "logical"]
 DateOrder = Literal["dmy", "mdy"]
 RowLayout = Literal["padded", "unpadded"]
+BareNA = Literal["text", "missing", "unshown"]
+"""What an unquoted NA among a delimited file's text is. `unshown` if nothing in the file says."""
 
 Value = float | str
 Bytes = NDArray[np.uint8]
@@ -96,6 +98,17 @@ def decoded(values: pa.Array) -> pa.Array:
 # Settings
 
 
+class Surroundings(NamedTuple):
+    """What the rest of a study knows that bears on reading one of its files."""
+
+    datasets: frozenset[str] = frozenset()
+    """The names that its tables have taken."""
+    declared_columns: frozenset[str] = frozenset()
+    """The columns that its keys and other settings name."""
+    parquets: tuple[Path, ...] = ()
+    """The current version of each of its datasets."""
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """A dataset's settings. None leaves the matter to what the file itself says."""
@@ -111,12 +124,21 @@ class ReadOptions:
     date_order: DateOrder | None = None
     types: Mapping[str, ColumnType] = field(default_factory=dict)
     """Declared types by column name, in any case."""
+    shared_types: frozenset[str] = frozenset()
+    """Those of `types` that were declared for several datasets, and so may name no column."""
+    missing: Sequence[str] | None = None
+    """The marks that mean missing, in place of `.` and NA."""
+    bare_na: BareNA = "unshown"
+    """How the dataset's earlier versions were read."""
     row_layout: RowLayout | None = None
     """Whether 4 bytes of padding precede the rows of a .sas7bdat file that does not show it."""
     own_settings: frozenset[str] = frozenset()
     """The names of the settings that the user gave for this dataset, not for the whole study."""
     earlier: Path | None = None
     """The parquet of the dataset's current version, whose column names are known to be names."""
+    surroundings: Surroundings = field(default=Surroundings(), compare=False, repr=False)
+    file_pattern: str | None = None
+    """The `file` that would match this file and its later deliveries, for messages."""
     chunk_rows: int | None = None
     progress: Progress = quiet
     """Shows each pass that a conversion makes over the file."""
@@ -326,6 +348,11 @@ class SourceTable(ABC):
     """The library and version that read it, such as "pyreadstat 1.3.9"."""
     n_rows: int | None = None
     """Known ahead for most formats; the conversion holds the reader to it."""
+    unsure_header: int | None = None
+    """The row that gave the columns their names, if it may be a row of data. The names are then
+    patient values, and the table's notes and errors have none of them."""
+    bare_na: BareNA | None = None
+    """Of a delimited file, once `chunks` is exhausted."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -380,9 +407,10 @@ def type_name(kind: pa.DataType) -> str:
 def declared_types(path: Path, options: ReadOptions, names: Sequence[str]) -> dict[int, ColumnType]:
     """Return each declared type by its column's place, refusing a name that is no column."""
     columns = ColumnNames(filter(None, names))
-    if (absent := columns.first_absent(options.types)) is not None:
+    own = (name for name in options.types if name not in options.shared_types)
+    if (absent := columns.first_absent(own)) is not None:
         cause = f"has no column '{absent}', which `types` names"
         advice = f"correct `types` under {options.settings_at}"
         raise refusal(path, cause, advice, columns.suggestion(absent))
     places = {name: place for place, name in enumerate(names)}
-    return {places[columns[name]]: kind for name, kind in options.types.items()}
+    return {places[columns[name]]: kind for name, kind in options.types.items() if name in columns}

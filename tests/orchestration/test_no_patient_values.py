@@ -14,8 +14,9 @@ from click.testing import CliRunner
 import hvti_assets as hvti
 from hvti_assets.cli.main import main
 from tests.support.converting import edit
+from tests.support.deliveries import deliver
 from tests.support.needs import program
-from tests.support.studies import ADULTS, command, make_study, patients, write_sas
+from tests.support.studies import ADULTS, command, configure, make_study, patients, write_sas
 
 SENTINELS = ("Zqx", "86753", "1931-07-19")
 
@@ -125,3 +126,20 @@ def test_no_value_reaches_a_message_a_record_an_event_or_git(tmp_path, deploy, c
     assert "repeats in 20 of 40 rows" in everything and "row 8" in everything
     # Checksums and times hold digits too, so a number counts only where it starts a word.
     assert re.findall(rf"Zqx|(?<![\w.])({'|'.join(SENTINELS)})\b", everything) == []
+
+
+@pytest.mark.parametrize("policy", ["auto", "review"])
+def test_a_first_row_that_may_be_a_patients_is_on_no_page(tmp_path, deploy, capfd, policy):
+    pipeline = {"settle_seconds": 0, "register": policy}
+    root = configure(tmp_path / "studies/valve", pipeline=pipeline)
+    (root / "input_files").mkdir()
+    deliver(root / "input_files/dm.csv", "Zqx,Ada,Toledo\nMarsh,Ben,East Akron\n")
+    deployment = deploy(root.parent)
+    deployment.settle()
+    assert not deployment.materialize("valve/dm").success
+    deployment.settle()
+    check = deployment.check("valve/dm", "no_newer_file_waiting")
+    assert "at a terminal" in check.description and "To accept it" not in check.metadata
+    events = deployment.instance.event_log_storage.get_logs_for_all_runs_by_log_id()
+    assert "header_unsure" in str(events)
+    assert "Zqx" not in f"{events}{capfd.readouterr()}{deployment.cursor}"

@@ -80,6 +80,20 @@ def _map_non_ascii(values: pa.BinaryArray, change: Callable[[bytes], bytes]) -> 
     return pc.replace_with_mask(values, chosen, changed.take(distinct.indices))
 
 
+def decode_cut(value: bytes, codec: str) -> str:
+    """Decode text that ends within a character, for which U+FFFD then stands."""
+    # Not being told that the input is final, it holds back an unfinished character.
+    return codecs.getincrementaldecoder(codec)().decode(value) + "\ufffd"
+
+
+def cut_notes(cut: Counter[str]) -> list[str]:
+    return [
+        f"Column {name}: {count(n, 'value')} ended in a character cut at the column's width, "
+        "now U+FFFD."
+        for name, n in cut.items()
+    ]
+
+
 class Decoder:
     """Decodes strictly, with the setting, else the declared encoding, else UTF-8."""
 
@@ -112,8 +126,7 @@ class Decoder:
             # A letter of a one-byte encoding can look just like the start of a cut character.
             if self._assumed or not may_be_cut:
                 raise
-            # Not being told that the input is final, it holds back an unfinished character.
-            return codecs.getincrementaldecoder(self._codec)().decode(value) + "\ufffd", True
+            return decode_cut(value, self._codec), True
 
     def _bad_byte(self, where: str) -> HvtiError:
         return refusal(
@@ -154,8 +167,4 @@ class Decoder:
         return decoded.view(pa.string())
 
     def notes(self) -> list[str]:
-        return [
-            f"Column {name}: {count(n, 'value')} ended in a character cut at the column's width, "
-            "now U+FFFD."
-            for name, n in self.cut.items()
-        ]
+        return cut_notes(self.cut)

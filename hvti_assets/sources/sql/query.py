@@ -173,7 +173,7 @@ class Tokens:
         return bisect_left(self.starts, start)
 
     def after(self, place: int) -> int:
-        """Return the place after a token or, if it opens a bracket, after the one that closes it."""
+        """Return the place after a token or, if it opens a bracket, after all that is in it."""
         depth = 0
         while True:
             depth += (self[place] == "(") - (self[place] == ")")
@@ -182,7 +182,7 @@ class Tokens:
                 return place
 
     def after_operand(self, place: int) -> int:
-        """Return the place after a name, a number, a call or a bracket, with its signs and casts."""
+        """Return the place after a name, number, call or bracket, with its signs and casts."""
         while self[place] in ("-", "+"):
             place += 1
         place = self.after(place)

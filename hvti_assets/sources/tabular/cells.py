@@ -15,8 +15,10 @@ from numpy.typing import NDArray
 
 from hvti_assets.sources.table import Mask
 from hvti_assets.sources.tabular.fits import (
+    ANYTHING,
     BLANKS,
     Fits,
+    Marks,
     byte_set,
     find_fits,
     mask,
@@ -102,32 +104,37 @@ class Block(NamedTuple):
 
     numbers: NDArray[np.int64]
     codes: NDArray[np.int32]
-    """Rows by columns: where the cell is in `texts`, `fits` and `broken`."""
+    """Rows by columns: where the cell is in `texts`, `fits` and the masks."""
     texts: pa.Array
     fits: Fits
+    quoted: Mask
     broken: Mask
+    is_bare_na: Mask
     blank_numbers: NDArray[np.int64]
     """The blank rows, which are left out."""
 
     @classmethod
-    def of(cls, batch: Batch, width: int, missing_marks: Sequence[str]) -> "Block":
+    def of(cls, batch: Batch, width: int, marks: Marks) -> "Block":
         filled = batch.filled()
         if (uneven := filled & (np.diff(batch.bounds) != width)).any():
             raise UnevenRow(int(uneven.argmax()))
         written, codes = _encode(batch, batch.bounds[:-1][filled], width)
         texts, quoted, broken = _unwrap(written)
-        return cls(
-            batch.numbers[filled],
-            codes,
-            texts,
-            find_fits(texts, quoted, missing_marks),
-            broken,
-            batch.numbers[~filled],
-        )
+        fits = find_fits(texts, quoted, marks)
+        is_bare_na = mask(pc.equal(texts, "NA")) & ~quoted & marks.bare_na
+        fits[is_bare_na] = ANYTHING
+        numbers, blank_numbers = batch.numbers[filled], batch.numbers[~filled]
+        return cls(numbers, codes, texts, fits, quoted, broken, is_bare_na, blank_numbers)
 
     @property
     def nbytes(self) -> int:
         return int(self.codes.nbytes + self.numbers.nbytes + self.texts.nbytes + self.fits.nbytes)
+
+    def count_by_column(self, chosen: Mask) -> NDArray[np.int64]:
+        """Count, in each column, the cells whose texts are chosen."""
+        if not chosen.any():
+            return np.zeros(self.codes.shape[1], np.int64)
+        return np.asarray(np.count_nonzero(chosen.take(self.codes.T), axis=1))
 
     def cell_fits(self) -> Fits:
         """Return each cell's `Fit`, rows by columns."""

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hvti_assets.errors import listing
-from hvti_assets.sources.table import SPECIAL_SCHEMA, ColumnType, DateOrder, refusal
+from hvti_assets.errors import count, listing
+from hvti_assets.sources.table import SPECIAL_SCHEMA, BareNA, ColumnType, DateOrder, refusal
 from hvti_assets.sources.tabular import fits
 from hvti_assets.sources.tabular.cells import Block
 from hvti_assets.sources.tabular.fits import BLANKS, NUMBERS, ORDERS, Fit, has
@@ -45,6 +45,19 @@ _ZONED_TEXT = (
     "in `types`."
 )
 _ZONED = "Times with a zone were converted to UTC: {}."
+_NA_IS_MISSING = (
+    "NA was read as missing in {cells} of text: {names}. If it is a value there, such as sodium, "
+    "{keep}."
+)
+_NA_MAY_BE_TEXT = (
+    "NA was read as missing in {cells} of text, as in the dataset's earlier versions: {names}. "
+    "That may be wrong, since this file marks missing values with empty fields and has no NA among "
+    "its numbers or dates. If NA is a value, {keep}."
+)
+_NA_MAY_BE_MISSING = (
+    "NA was kept as text in {cells}, as in the dataset's earlier versions: {names}. That may be "
+    "wrong, since this file has NA among its numbers or dates too. If NA means missing, {drop}."
+)
 
 
 # Converting cells
@@ -57,6 +70,7 @@ class Reading(NamedTuple):
     decimal: str = "."
     order: DateOrder = "dmy"
     is_zoned: bool = False
+    keeps_na: bool = False
 
     @property
     def type(self) -> pa.DataType:
@@ -65,7 +79,8 @@ class Reading(NamedTuple):
     def values(self, block: Block) -> pa.Array:
         """Return a value for each of the block's distinct cells, or null if it has none."""
         if self.kind == "text":
-            return _nulls_outside(block.texts, ~has(block.fits, Fit.BLANK))
+            kept = block.is_bare_na & self.keeps_na
+            return _nulls_outside(block.texts, ~has(block.fits, Fit.BLANK) | kept)
         fitting = has(block.fits, self._fit()) & ~has(block.fits, Fit.MISSING)
         texts = block.texts.filter(fitting)
         if not has(block.fits[fitting], Fit.BARE).all():
@@ -136,9 +151,12 @@ class TypeChooser:
     ) -> None:
         self.path, self.options, self.unit = survey.path, survey.options, survey.unit
         self.names, self.declared = survey.names, survey.declared
+        self._shown, self._has_name = survey.shown_names, survey.has_name
         self.evidence, self._spellings = survey.evidence, survey.spellings
         self.codes: set[int] = set()
         """The columns that could be numbers but stay text."""
+        self.bare_na = self.options.bare_na
+        self._na_shown: BareNA = "unshown"
         self._current, self._point_implied = current, point_implied
         decimal, order = self.options.decimal, self.options.date_order
         self._numbers = [NUMBERS[decimal]] if decimal else [*NUMBERS.values()]
@@ -168,6 +186,7 @@ class TypeChooser:
         }
         for column in self.codes:
             kinds[column] = "text"
+        self._judge_na(kinds)
         decimal = self._decimal([column for column, kind in enumerate(kinds) if kind == "number"])
         return [self._reading(column, kind, decimal) for column, kind in enumerate(kinds)]
 
@@ -191,10 +210,46 @@ class TypeChooser:
         notes = [note.format(listing(names)) for note, names in listed.items() if names]
         if not self.options.decimal and "," in numbers.values():
             notes.insert(0, "Numbers were read with a decimal comma.")
-        return notes
+        return notes + self._na_notes(readings)
+
+    def _judge_na(self, kinds: list[ColumnType]) -> None:
+        """Decide whether a bare NA among text is missing, unless earlier versions have done so."""
+        evidence = self.evidence
+        are_values = np.array([kind != "text" for kind in kinds])
+        are_values |= (evidence.values > 0) & (evidence.values >= evidence.words)
+        # R writes empty text in quotes, beside NA for what is missing.
+        empty = evidence.empty_fields + evidence.empty_quotes * are_values
+        if evidence.bare_nas[are_values].any():
+            self._na_shown = "missing"
+        elif empty[self._has_name].any():
+            self._na_shown = "text"
+        if self.options.missing is not None:
+            self.bare_na = "missing" if "NA" in self.options.missing else "text"
+        elif self.bare_na == "unshown":
+            is_read_as_r_does = self._na_shown == "unshown" and evidence.bare_nas.any()
+            self.bare_na = "missing" if is_read_as_r_does else self._na_shown
+
+    def _na_notes(self, readings: list[Reading]) -> list[str]:
+        counts = self.evidence.bare_nas
+        columns = [c for c, each in enumerate(readings) if each.kind == "text" and counts[c]]
+        note = {
+            ("missing", "missing"): _NA_IS_MISSING,
+            ("missing", "unshown"): _NA_IS_MISSING,
+            ("missing", "text"): _NA_MAY_BE_TEXT,
+            ("text", "missing"): _NA_MAY_BE_MISSING,
+        }.get((self.bare_na, self._na_shown))
+        if not (columns and note):
+            return []
+        facts = {
+            "cells": count(int(counts[columns].sum()), "cell"),
+            "names": listing(self._named(columns)),
+            "keep": self.options.setting('missing: ["", "."]'),
+            "drop": self.options.setting('missing: ["", ".", NA]'),
+        }
+        return [note.format_map(facts)]
 
     def _named(self, columns: list[int]) -> list[str]:
-        return [f"'{self.names[column]}'" for column in columns]
+        return [f"'{self._shown[column]}'" for column in columns]
 
     def _fits(self, column: int, *choices: Fit) -> bool:
         fits = int(self.evidence.fits[column])
@@ -218,7 +273,7 @@ class TypeChooser:
         return "text"
 
     def _declared_kind(self, column: int) -> ColumnType:
-        kind, name = self.declared[column], self.names[column]
+        kind, name = self.declared[column], self._shown[column]
         choices = self._declared_fits[kind]
         if self._fits(column, *choices):
             return kind
@@ -233,16 +288,23 @@ class TypeChooser:
     def _holds_codes(self, column: int) -> bool:
         """Whether a column that could be read as numbers stays text."""
         name = self.names[column]
-        if column in self.declared or not is_code_name(name) or self._fits(column, Fit.MISSING):
+        if column in self.declared or self._fits(column, Fit.MISSING):
+            return False
+        if not self._fits(column, Fit.NO_LOT):
+            return True
+        may_be_lots = self._fits(column, Fit.MAY_BE_LOT)
+        if not (may_be_lots or is_code_name(name)):
             return False
         if self._current.kind(name) in ("number", "text") and self._current.has_values(name):
             return self._current.kind(name) == "text"
         decimal = self.options.decimal or ("." if self._fits(column, NUMBERS["."]) else ",")
-        return self._spellings.would_merge(column, decimal)
+        return may_be_lots or self._spellings.would_merge(column, decimal)
 
     def _reading(self, column: int, kind: ColumnType, decimal: str) -> Reading:
         if kind == "number":
             return Reading(kind, decimal=decimal)
+        if kind == "text":
+            return Reading(kind, keeps_na=self.bare_na != "missing")
         if kind not in ("date", "datetime"):
             return Reading(kind)
         if self._has_zones(column):
@@ -269,7 +331,7 @@ class TypeChooser:
             either = self.options.setting("decimal: '.'` or `decimal: ','")
             raise refusal(
                 self.path,
-                f"has a number in column '{self.names[column]}', on {self.unit} {row}, whose "
+                f"has a number in column '{self._shown[column]}', on {self.unit} {row}, whose "
                 "separators could mark decimals or thousands",
                 f"{either}, or declare the column as text in `types`",
             )
@@ -282,7 +344,7 @@ class TypeChooser:
             either = self.options.setting("date_order: dmy` or `date_order: mdy")
             raise refusal(
                 self.path,
-                f"has dates in column '{self.names[column]}', from {self.unit} {row}, that could "
+                f"has dates in column '{self._shown[column]}', from {self.unit} {row}, that could "
                 "have the day or the month first",
                 f"{either}, or declare the column as text in `types`",
             )
@@ -293,7 +355,7 @@ class TypeChooser:
         quoted, mixed = [], []
         choices = [fit for each in self._undeclared_fits.values() for fit in each]
         for column in columns:
-            values, name = self.evidence.values[column], f"'{self.names[column]}'"
+            values, name = self.evidence.values[column], f"'{self._shown[column]}'"
             if not values or values < self.evidence.words[column]:
                 continue
             if self._fits(column, *choices):

@@ -20,7 +20,7 @@ from hvti_assets.errors import HvtiError, count
 from hvti_assets.files.fingerprint import open_hashing
 from hvti_assets.sources.table import MAX_COLUMNS, Bytes, Mask, ReadOptions, refusal
 from hvti_assets.sources.tabular.cells import Batch, Row, is_broken
-from hvti_assets.sources.tabular.fits import from_bytes
+from hvti_assets.sources.tabular.fits import Marks, from_bytes
 from hvti_assets.sources.tabular.grid import GridTable
 from hvti_assets.sources.tabular.header import sample
 from hvti_assets.sources.tabular.survey import broken_quote
@@ -213,7 +213,7 @@ def _are_joined(first_lines: _Places, widths: _Places, line_widths: _Places) -> 
 class DelimitedTable(GridTable):
     reader = f"hvti-assets delimited reader, pyarrow {pa.__version__}"
     unit = "line"
-    missing_marks = (".",)
+    marks = Marks((".",), bare_na=True)
     dates_are_midnights = False
 
     def __init__(self, path: Path, options: ReadOptions) -> None:

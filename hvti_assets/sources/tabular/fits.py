@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from enum import IntFlag, auto
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -287,6 +288,10 @@ class Fit(IntFlag):
     """Shaped like a number, date or time, whether or not it can be read as one."""
     NO_CODE = auto()
     """Has no leading zero and is not like a phone number."""
+    NO_LOT = auto()
+    """Is no code such as 2304E117. A program would write that number with a point or a sign."""
+    MAY_BE_LOT = auto()
+    """Is digits on each side of an E, as 4E12 is, which may be a ward or a number."""
     POINT = auto()
     COMMA = auto()
     GROUPED_POINT = auto()
@@ -315,6 +320,32 @@ _UNGROUPED = {".": Fit.POINT, ",": Fit.COMMA}
 _STARTS_VALUE = byte_set("+-.,0123456789" + BLANKS)
 
 
+class Marks(NamedTuple):
+    """What stands for a missing value, other than an empty cell."""
+
+    among_values: tuple[str, ...] = ()
+    """Those that are missing in any column but a text one."""
+    bare_na: bool = False
+    """Whether an unquoted NA is one, which the whole file then shows to be text or not."""
+    listed: str = ""
+    """A pattern for those that the user has listed, which are missing everywhere."""
+
+    @classmethod
+    def listing(cls, marks: Sequence[str], decimal: str | None) -> "Marks":
+        """A number is matched however many zeros end it: -99 is also -99.0."""
+        point, patterns = f"[{decimal or '.,'}]", []
+        for mark in filter(None, (mark.strip(BLANKS) for mark in marks)):
+            if found := re.fullmatch(r"(-?\d+)(?:[.,](\d*?)0*)?", mark, re.ASCII):
+                whole, part = found.groups()
+                patterns.append(f"{whole}{point}{part}0*" if part else f"{whole}(?:{point}0*)?")
+            else:
+                patterns.append(re.escape(mark))
+        return cls(listed="|".join(patterns))
+
+    def lists(self, text: str) -> bool:
+        return bool(self.listed and re.fullmatch(self.listed, text))
+
+
 def has(fits: Fits, fit: Fit) -> Mask:
     return np.asarray(fits & fit.value == fit.value)
 
@@ -323,7 +354,7 @@ def is_value(fits: Fits) -> Mask:
     return np.asarray(fits & (Fit.VALUE | Fit.MISSING).value == Fit.VALUE.value)
 
 
-def find_fits(texts: pa.Array, quoted: Mask, missing_marks: Sequence[str]) -> Fits:
+def find_fits(texts: pa.Array, quoted: Mask, marks: Marks) -> Fits:
     offsets, data = to_bytes(texts)
     lengths, first = np.diff(offsets), data.take(offsets[:-1], mode="clip")
     fits = _bit(Fit.BARE, ~quoted)
@@ -332,15 +363,17 @@ def find_fits(texts: pa.Array, quoted: Mask, missing_marks: Sequence[str]) -> Fi
     candidates = texts.filter(possible)
     if (quoted & possible).any():
         candidates = pc.utf8_ltrim(candidates, BLANKS)
-    fits[possible] |= _candidate_fits(candidates, missing_marks)
-    fits[(lengths == 0) | (mask(pc.equal(texts, "NA")) & ~quoted)] = ANYTHING
+    fits[possible] |= _candidate_fits(candidates, marks.among_values)
+    fits[lengths == 0] = ANYTHING
+    if marks.listed:
+        fits[matches(pc.utf8_ltrim(texts, BLANKS), marks.listed)] = ANYTHING
     return fits
 
 
 def _candidate_fits(texts: pa.Array, missing_marks: Sequence[str]) -> Fits:
     shapes = _Shapes(texts)
     shape_fits = _shape_fits(shapes.distinct)
-    shape_fits[mask(pc.is_in(shapes.distinct, pa.array(missing_marks)))] = MISSING_MARK
+    shape_fits[mask(pc.is_in(shapes.distinct, pa.array(missing_marks, pa.string())))] = MISSING_MARK
     fits = shape_fits.take(shapes.codes)
 
     def shaped_like(pattern: str) -> NDArray[np.intp]:
@@ -373,6 +406,8 @@ def _shape_fits(shapes: pa.Array) -> Fits:
         | _bit(Fit.SPECIAL_MISSING, matches(shapes, _SPECIAL_MISSING))
         | _bit(Fit.VALUE, numeral | dated | timed)
         | _bit(Fit.NO_CODE, numeral & ~matches(shapes, r"[-+]?0\d.*|\+\d[\d ]{6,}"))
+        | _bit(Fit.NO_LOT, ~matches(shapes, r"\d\d+[eE]\d+|\dE\d{3}"))
+        | _bit(Fit.MAY_BE_LOT, matches(shapes, r"\d+E\d+"))
         | _bit(Fit.UNPROVEN_MARK, numeral & unproven)
         | _bit(Fit.DATE_ONLY, dated & (colons == 0))
         | _bit(Fit.WITH_TIME, dated & (colons > 0))

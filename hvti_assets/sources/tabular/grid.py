@@ -20,6 +20,7 @@ from hvti_assets.sources.tabular.column_types import (
     read_columns,
     special_missings,
 )
+from hvti_assets.sources.tabular.fits import Marks
 from hvti_assets.sources.tabular.header import CurrentVersion, Header, find_header
 from hvti_assets.sources.tabular.survey import Survey
 
@@ -33,8 +34,8 @@ _THREADS = 2
 class GridTable(SourceTable):
     unit: str
     """What messages call a row."""
-    missing_marks: tuple[str, ...]
-    """What is missing in any column but a text one."""
+    marks: Marks
+    """The format's own, unless the user has listed others."""
     point_implied: bool
     """Whether 1.234 is a fraction without further proof."""
     dates_are_midnights: bool
@@ -43,6 +44,8 @@ class GridTable(SourceTable):
     def __init__(self, path: Path, options: ReadOptions) -> None:
         super().__init__(path)
         self.options = options
+        if options.missing is not None:
+            self.marks = Marks.listing(options.missing, options.decimal)
         self._current = CurrentVersion(options.earlier)
         self._kept: deque[Block] = deque()
         self._unread: Iterator[Block] | None = None
@@ -70,9 +73,12 @@ class GridTable(SourceTable):
 
     def _open(self) -> None:
         rows = self._sample()
-        at, is_sure = find_header(self.path, self.options, self.unit, rows, self._current)
+        at, is_sure = find_header(
+            self.path, self.options, self.unit, rows, self._current, self.marks
+        )
         names = [unquote(cell) for cell in self._header_cells(rows[at], rows[at + 1 :])]
         self._header = Header(rows[at][0], names, is_sure)
+        self.unsure_header = None if is_sure else self._header.number
         if at or self.options.header_row not in (None, 1):
             self.notes.append(
                 f"The column names are on {self.unit} {self._header.number}; "
@@ -82,16 +88,11 @@ class GridTable(SourceTable):
         blocks = self._blocks()
         if self._keep_first(blocks):
             self._settle()
-        elif (
-            is_sure
-            and (readings := self._readings_so_far())
-            and not self._survey.may_gain_columns()
-        ):
+        elif (readings := self._readings_so_far()) and not self._survey.may_gain_columns():
             self._adopt(readings)
             self._unread = blocks
         else:
-            if is_sure:
-                self._survey.kept_columns()  # No later row can mend values that have no name.
+            self._survey.kept_columns()  # No later row can mend values that have no name.
             self._kept.clear()
             self._survey_rest(blocks)
 
@@ -111,7 +112,7 @@ class GridTable(SourceTable):
 
     def _examine(self, batch: Batch) -> Block:
         try:
-            return Block.of(batch, self._header.width, self.missing_marks)
+            return Block.of(batch, self._header.width, self.marks)
         except UnevenRow as uneven:
             raise self._uneven_row(*batch.row(uneven.place)) from None
 
@@ -159,6 +160,7 @@ class GridTable(SourceTable):
         readings = chooser.choose()
         self.notes += [*chooser.explain(readings), *self._closing_notes()]
         self.n_rows = self._survey.evidence.rows
+        self.bare_na = chooser.bare_na if type(self).marks.bare_na else None
         self._adopt({place: readings[place] for place in self._survey.kept_columns()})
 
     def _adopt(self, readings: dict[int, Reading]) -> None:
@@ -189,13 +191,25 @@ class GridTable(SourceTable):
         for block in unread:
             before = evidence.fits
             self._survey.add(block)
-            if (evidence.fits != before).any() and self._readings_so_far() != used:
+            if (evidence.fits != before).any() and self._gives_other_values(
+                self._readings_so_far(), used
+            ):
                 self._survey_rest(unread)
                 raise StartOver
             yield block
         self._settle()
-        if self._readings != used:
+        if self._gives_other_values(self._readings, used):
             raise StartOver
+
+    def _gives_other_values(self, now: dict[int, Reading] | None, used: dict[int, Reading]) -> bool:
+        """What NA means makes no difference to a column that has none."""
+        if now is None or now.keys() != used.keys():
+            return True
+        has_na = self._survey.evidence.bare_nas
+        return any(
+            used[place] != (new if has_na[place] else new._replace(keeps_na=used[place].keeps_na))
+            for place, new in now.items()
+        )
 
     def _later_pass(self) -> Iterator[Block]:
         surveyed = self._survey.evidence.fits

@@ -1,6 +1,6 @@
 """Find the row of column names, and give each column a name of its own.
 
-A row of data must never be taken for the names, since they are published.
+Names are published, so a row that could be data is taken for them only once a person has said so.
 """
 
 import re
@@ -14,9 +14,16 @@ import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
-from hvti_assets.sources.table import ColumnType, ReadOptions, refusal, type_name
+from hvti_assets.sources.table import (
+    ColumnType,
+    Mask,
+    ReadOptions,
+    Surroundings,
+    refusal,
+    type_name,
+)
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, unquote
-from hvti_assets.sources.tabular.fits import Fit, has, is_value
+from hvti_assets.sources.tabular.fits import Fit, Marks, has, is_value
 
 _COLUMN_TYPES: dict[str, ColumnType] = {kind: kind for kind in get_args(ColumnType)}
 
@@ -35,13 +42,24 @@ _MISSING_OR_NAME = re.compile(
     re.IGNORECASE,
 )
 """Each of these also names columns: NA is sodium."""
-_DIGIT = re.compile(r"\d")
+_DIGIT, _DIGITS = re.compile(r"\d"), re.compile(r"\d{3}")
 _WORDS = re.compile(r"[^\d@]+")
 # Three digits in a row are more like a subject's code than a name.
 _LOWER, _UPPER = _VARIABLE_NAMES = [
     re.compile(rf"(?!.*\d{{3}})[{letters}_][{letters}\d_.]*") for letters in ("a-z", "A-Z")
 ]
-_NO_SURNAME = re.compile(r".*_.*|P?ID|.*(?:SUBJ|STUDY)ID")
+_ID_NAME = re.compile(r"p?id|.*(?:subj|subject|study|site|patient|pat|record)id", re.IGNORECASE)
+_HEADING = re.compile(
+    r"(first|last|sur)?name|patient|subject|site|cent(er|re)|city|country|region|sex|gender|race"
+    r"|arm|group|treatment|drug|route|diagnosis|status|code|label|term|test|unit|type|category"
+    r"|description|notes?|comments?|variable|value"
+)
+"""Words that head columns, and that no patient is called."""
+_ANSWER = re.compile(
+    r".|(fe)?male|yes|no|white|black|asian|other|dead|died|alive|normal|mild|moderate|severe|placebo",
+    re.IGNORECASE,
+)
+"""Words that name a flag in one table, and are values in the next."""
 
 _MAX_TITLE_ROWS = 100
 _SAMPLE_ROWS = 2 * _MAX_TITLE_ROWS
@@ -51,16 +69,19 @@ _SAMPLE_CELLS = 500_000
 # The dataset's current version
 
 
+def _fields(parquet: Path | None) -> list[pa.Field]:
+    try:
+        return list(pq.read_schema(parquet)) if parquet else []
+    except (OSError, pa.ArrowInvalid):
+        return []
+
+
 class CurrentVersion:
     """Has no columns if there is no such version, or if its file cannot be read."""
 
     def __init__(self, parquet: Path | None) -> None:
         self._parquet = parquet
-        try:
-            fields = list(pq.read_schema(parquet)) if parquet else []
-        except (OSError, pa.ArrowInvalid):
-            fields = []
-        self._types = {field.name: field.type for field in fields}
+        self._types = {field.name: field.type for field in _fields(parquet)}
         self.names = ColumnNames(self._types)
 
     def kind(self, name: str) -> ColumnType | None:
@@ -140,27 +161,56 @@ def _stands_apart(row: _Cells, below: Sequence[_Cells]) -> bool:
     """Whether a row above nothing but text is unlike it in a way that data hardly ever is."""
     if any(map(_could_be_missing, row)):
         return False
-    if not below:  # With nothing to compare them with, capitals alone could be a patient's name.
-        return _is_all(_LOWER, row) or (
-            _is_all(_UPPER, row) and any(_NO_SURNAME.fullmatch(unquote(cell)) for cell in row)
-        )
-    # Variable names in the next row would make this one a title.
-    if not any(_is_all(style, below[0]) for style in _VARIABLE_NAMES):
-        for style in _VARIABLE_NAMES:
-            if _is_all(style, row) and not any(_is_all(style, cells) for cells in below):
-                return True
+    # Letter case alone shows nothing, since one patient may be typed in another than the rest.
+    for style in _VARIABLE_NAMES:
+        is_unlike = _is_all(style, row) and not any(_is_all(style, cells) for cells in below)
+        # Variable names in the next row would make this one a title.
+        is_title = any(_is_all(other, cells) for other in _VARIABLE_NAMES for cells in below[:1])
+        if is_unlike and not is_title and _has_a_name_of_no_patient(row, below):
+            return True
     for column, name in enumerate(map(unquote, row)):
         under = _under(column, below)
         are_codes = len(below) == sum(bool(_DIGIT.search(text)) for text in under)
-        if are_codes and _WORDS.fullmatch(name):
+        if below and are_codes and _WORDS.fullmatch(name):
             return True
     return False
 
 
-def _was_registered(row: _Cells, current: CurrentVersion) -> bool:
-    """Whether most of a row is among the column names of the dataset's current version."""
-    names = [name for name in map(unquote, row) if name]
-    return 2 * sum(name in current.names for name in names) > len(names)
+def _has_a_name_of_no_patient(row: _Cells, below: Sequence[_Cells]) -> bool:
+    for column, name in enumerate(map(unquote, row)):
+        is_joined = "_" in name and not any("_" in text for text in _under(column, below))
+        if is_joined or _ID_NAME.fullmatch(name) or _HEADING.fullmatch(name):
+            return True
+    return False
+
+
+def _was_registered(row: _Cells, are_values: Mask, current: CurrentVersion) -> bool:
+    """Whether most of a row's words are column names of the dataset's current version."""
+    cells = list(zip(map(unquote, row), are_values, strict=False))
+    if words := [name for name, is_a_value in cells if name and not is_a_value]:
+        return 2 * sum(name in current.names for name in words) > len(words)
+    return all(name in current.names for name, _ in cells if name)
+
+
+def _has_a_known_name(words: _Cells, surroundings: Surroundings) -> bool:
+    """Whether a key, another setting or a registered table of the study has one of these names."""
+    names = {
+        name.lower()
+        for name in map(unquote, words)
+        if not (_could_be_missing(name) or _ANSWER.fullmatch(name) or _DIGITS.search(name))
+    }
+    if names & {name.lower() for name in surroundings.declared_columns}:
+        return True
+    fields = (field for parquet in surroundings.parquets for field in _fields(parquet))
+    return any(field.name.lower() in names for field in fields)
+
+
+def _count_up(cells: _Cells) -> bool:
+    """Whether numbers rise as the years or the days do that head a wide table's columns."""
+    if len(cells) < 2 or not all(re.fullmatch(r"\d{1,4}", unquote(cell)) for cell in cells):
+        return False
+    steps = np.diff([int(unquote(cell)) for cell in cells])
+    return bool((steps > 0).all() and (len(steps) > 1 or steps[0] == 1))
 
 
 def _under(column: int, below: Sequence[_Cells]) -> list[str]:
@@ -177,7 +227,7 @@ def _is_all(style: re.Pattern[str], row: _Cells) -> bool:
 class Found(NamedTuple):
     place: int
     is_sure: bool
-    """False for a row that could as well be the first of a table of text with no header."""
+    """False for a row that could as well be the first of a table with no header."""
 
 
 class Header(NamedTuple):
@@ -206,7 +256,12 @@ def sample(rows: Iterable[Row]) -> list[Row]:
 
 
 def find_header(
-    path: Path, options: ReadOptions, unit: str, rows: Sequence[Row], current: CurrentVersion
+    path: Path,
+    options: ReadOptions,
+    unit: str,
+    rows: Sequence[Row],
+    current: CurrentVersion,
+    marks: Marks,
 ) -> Found:
     """Find the header in `rows`, a sample that starts at `header_row` if that is set."""
     if options.header_row is not None:
@@ -219,7 +274,7 @@ def find_header(
 
     width = max(len(cells) for _, cells in rows)
     padded = [(number, cells + [""] * (width - len(cells))) for number, cells in rows]
-    block = Block.of(Batch.of(padded), width, ["."])
+    block = Block.of(Batch.of(padded), width, marks)
     fits = block.cell_fits()
     filled = np.array([text != "" for text in block.texts.to_pylist()])[block.codes]
     spans = np.sort(width - filled.argmax(axis=1) - filled[:, ::-1].argmax(axis=1))
@@ -230,36 +285,49 @@ def find_header(
     at = int(wide.argmax())
     values, words = is_value(fits), ~has(fits, Fit.VALUE)
 
-    def heads_values(row: int) -> bool:
+    def has_word_above_values(row: int) -> bool:
         mostly_values = values[row + 1 :].sum(axis=0) > words[row + 1 :].sum(axis=0)
         heads = (padded[row][1][place] for place in np.flatnonzero(words[row] & mostly_values))
-        return not values[row].any() and not all(map(_could_be_missing, heads))
+        return not all(map(_could_be_missing, heads))
 
     def follows_gap(row: int) -> bool:
         return rows[row][0] > rows[row - 1][0] + 1
 
     number, names = rows[at]
     below = [cells for _, cells in rows[at + 1 :]]
-    proven, is_known = heads_values(at), _was_registered(names, current)
-    doubt = ""
     if not wide[at] or at > _MAX_TITLE_ROWS:
-        at, doubt = 0, f"none of its first {_MAX_TITLE_ROWS} {unit}s names most of the columns"
-    elif values[at].any():
-        doubt = f"{unit} {number} holds numbers or dates"
-    elif any(_is_never_a_name(name) and unquote(name) not in current.names for name in names):
-        doubt = f"{unit} {number} holds a missing mark or a bound"
-    elif _resembles_data(names, below, proven):
-        doubt = f"{unit} {number} looks like the data below it"
-    elif at and not (proven or is_known or follows_gap(at)):
-        doubt = f"{unit} {number} has more fields than what is above it"
-    else:
-        for later in range(at + 1, len(rows)):
-            if follows_gap(later) and wide[later] and heads_values(later):
-                at, doubt = later, f"they could be on {unit} {number} or {rows[later][0]}"
-                break
+        doubt = f"none of its first {_MAX_TITLE_ROWS} {unit}s names most of the columns"
+        raise unclear_header(path, options, unit, rows[0][0], doubt)
+    for later in range(at + 1, len(rows)):
+        is_header = wide[later] and not values[later].any()
+        if follows_gap(later) and is_header and has_word_above_values(later):
+            doubt = f"they could be on {unit} {number} or {rows[later][0]}"
+            raise unclear_header(path, options, unit, rows[later][0], doubt)
+    if _was_registered(names, values[at], current):
+        return Found(at, is_sure=True)
+
+    def cells_where(chosen: Mask) -> list[str]:
+        return [padded[at][1][place] for place in np.flatnonzero(chosen)]
+
+    # A row that looks like data is refused, unless something else in it looks like a name.
+    is_named = has_word_above_values(at)
+    has_marks = any(map(_is_never_a_name, names))
+    looks_like_data = values[at].any() or has_marks
+    is_proven = is_named and not looks_like_data
+    is_known = not is_proven and _has_a_known_name(cells_where(words[at]), options.surroundings)
+    doubt = ""
+    if looks_like_data:
+        doubt = "holds numbers or dates" if values[at].any() else "holds a missing mark or a bound"
+    elif _resembles_data(names, below, is_proven):
+        doubt = "looks like the data below it"
     if doubt:
-        raise unclear_header(path, options, unit, rows[at][0], doubt)
-    return Found(at, proven or is_known or _stands_apart(names, below))
+        has_heading = _has_a_name_of_no_patient([name.lower() for name in names], below)
+        if is_named or is_known or has_heading or _count_up(cells_where(values[at])):
+            return Found(at, is_sure=False)
+        raise unclear_header(path, options, unit, number, f"{unit} {number} {doubt}")
+    # Under a narrower row, it may be data with separators in it, and that row the header.
+    is_first = not at or follows_gap(at)
+    return Found(at, is_proven or is_known or (is_first and _stands_apart(names, below)))
 
 
 def unclear_header(

@@ -7,10 +7,12 @@ import subprocess
 import sys
 import warnings
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +22,7 @@ from numpy.typing import NDArray
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.progress import interruptible
 from hvti_assets.sources.numeric_columns import SPSS, STATA, Kind, numeric_columns, rounding_notes
+from hvti_assets.sources.sas.text import cut_notes, decode_cut
 from hvti_assets.sources.table import (
     CHUNK_BYTES,
     Chunk,
@@ -49,15 +52,23 @@ _BLOCK_BYTES = 1 << 20
 _HEADER_BYTES, _LAYOUT_AT, _COMPRESSION_AT, _ROW_COUNT_AT, _BIAS_AT = 176, 64, 72, 80, 84
 _BYTECODE, _ZLIB = 1, 2
 _VARIABLE, _LABELS, _LABELLED, _DOCUMENT, _EXTENSION, _LAST_RECORD = 2, 3, 4, 6, 7, 999
+_LONG_STRINGS = 14
+"""The extension that lists the strings of over 255 bytes, which are stored in segments."""
+_SEGMENT_BYTES = 252
+_LABEL_WIDTHS = (60, 120, 255, 256)
+"""Where releases of SPSS cut a value's or a variable's label."""
+_ENDS_LIKE_CAFE = re.compile("[\0-\x7f]*[\xe0\xe1\xe8\xe9\xec\xed\xf2\xf3]")
+"""Plain letters, and then a byte that is a common last letter in Windows-1252, such as é."""
 # Any other compression code stands for a small whole number: the code less the file's bias.
 _SKIP, _END, _LITERAL, _BLANKS, _MISSING = 0, 252, 253, 254, 255
 
 # ReadStat drops a bad last byte unseen, so it is asked for one character a byte, decoded here.
 _BYTES = "ISO-8859-1"
 _TRIAL = f"""
-import sys, pyreadstat
+import io, sys, pyreadstat
+data = sys.stdin.buffer.read()
 for encoding in ({_BYTES!r}, None):
-    pyreadstat.read_sav(sys.argv[1], metadataonly=True, user_missing=True, encoding=encoding)
+    pyreadstat.read_sav(io.BytesIO(data), metadataonly=True, user_missing=True, encoding=encoding)
 """
 
 
@@ -86,14 +97,22 @@ class _DamagedSavError(Exception):
     """The file's structure contradicts itself."""
 
 
-def _sav_parts(path: Path, step: int, n_rows: int | None) -> Iterator[tuple[bytes, int]]:
-    """Yield files of at most `step` rows, each with its count of rows, up to `n_rows` in all."""
+@contextmanager
+def _open_sav(path: Path) -> Iterator["_SavFile"]:
     with path.open("rb") as file:
         try:
-            sav = _SavFile(file)
-            yield from sav.parts(step, n_rows)
+            yield _SavFile(file)
         except (struct.error, zlib.error):
             raise _DamagedSavError from None
+
+
+class _Variable(NamedTuple):
+    """A record of the dictionary: a column, or one segment of a long string."""
+
+    name: bytes
+    name_at: int
+    width: int
+    """0 for a number."""
 
 
 class _SavFile:
@@ -103,11 +122,37 @@ class _SavFile:
         self._order = "<" if struct.unpack_from("<i", header, _LAYOUT_AT)[0] in (2, 3) else ">"
         [self._compression] = struct.unpack_from(self._order + "i", header, _COMPRESSION_AT)
         [self._bias] = struct.unpack_from(self._order + "d", header, _BIAS_AT)
+        if not header.startswith(b"$FL"):
+            raise _DamagedSavError
+        self._variables: list[_Variable] = []
+        self._long_widths: dict[bytes, int] = {}
         self._row_bytes = _WORD * self._skip_dictionary()
         size = file.tell()
         file.seek(0)
-        self._dictionary = bytearray(file.read(size))
-        struct.pack_into(self._order + "i", self._dictionary, _COMPRESSION_AT, 0)
+        self.dictionary = bytearray(file.read(size))
+        """All that comes before the rows, mended for ReadStat."""
+        struct.pack_into(self._order + "i", self.dictionary, _COMPRESSION_AT, 0)
+        self.widths = list(self._join_segments())
+        """The bytes that each column of text may hold."""
+
+    def _join_segments(self) -> Iterator[int]:
+        """Yield each column's width, and rename the later segments of each long string.
+
+        A segment may have the name of a real column. ReadStat would take it for that column, and
+        leave the real one in pieces.
+        """
+        taken = {variable.name for variable in self._variables}
+        numbered = (b"S%07d" % number for number in range(10**7))
+        free = (name for name in numbered if name not in taken)
+        variables = iter(self._variables)
+        for variable in variables:
+            is_long = variable.width == 255 and variable.name in self._long_widths
+            width = self._long_widths.pop(variable.name) if is_long else variable.width
+            for _ in range((width - 1) // _SEGMENT_BYTES if width > 255 else 0):
+                if (segment := next(variables, None)) is None or not segment.width:
+                    raise _DamagedSavError
+                self.dictionary[segment.name_at : segment.name_at + _WORD] = next(free)
+            yield width
 
     def _unpack(self, layout: str) -> tuple[int, ...]:
         return struct.unpack(
@@ -121,7 +166,10 @@ class _SavFile:
             skip = 0
             if record == _VARIABLE:
                 words += 1
-                has_label, missing_values = self._unpack("4xii16x")
+                width, has_label, missing_values = self._unpack("iii8x")
+                at, name = self._file.tell(), self._file.read(_WORD).rstrip(b" \0")
+                if width >= 0:  # Any other only continues the one before it.
+                    self._variables.append(_Variable(name, at, width))
                 if has_label:
                     skip = _round_up(self._unpack("I")[0], 4)
                 skip += _WORD * abs(missing_values)
@@ -133,8 +181,12 @@ class _SavFile:
             elif record == _DOCUMENT:
                 skip = 80 * self._unpack("I")[0]
             elif record == _EXTENSION:
-                size, number = self._unpack("4xII")
+                kind, size, number = self._unpack("III")
                 skip = size * number
+                if kind == _LONG_STRINGS and skip < 32 * (len(self._variables) + 1):
+                    listed = re.findall(rb"([^\0\t=]+)= *(\d{1,9})", self._file.read(skip))
+                    self._long_widths |= {name.strip(): int(width) for name, width in listed}
+                    skip = 0
             else:
                 raise _DamagedSavError
             self._file.seek(skip, 1)
@@ -144,6 +196,7 @@ class _SavFile:
         return words
 
     def parts(self, step: int, n_rows: int | None) -> Iterator[tuple[bytes, int]]:
+        """Yield files of at most `step` rows, each with its count of rows, up to `n_rows`."""
         blocks, held, done = self._row_blocks(), bytearray(), 0
         while n_rows is None or done < n_rows:
             wanted = step if n_rows is None else min(step, n_rows - done)
@@ -154,8 +207,8 @@ class _SavFile:
             rows = min(wanted, len(held) // self._row_bytes)
             if not rows:
                 break
-            struct.pack_into(self._order + "i", self._dictionary, _ROW_COUNT_AT, rows)
-            yield b"".join([self._dictionary, held[: rows * self._row_bytes]]), rows
+            struct.pack_into(self._order + "i", self.dictionary, _ROW_COUNT_AT, rows)
+            yield b"".join([self.dictionary, held[: rows * self._row_bytes]]), rows
             del held[: rows * self._row_bytes]
             done += rows
         if n_rows is None and held:  # With no count to go by, only this shows a file cut short.
@@ -232,12 +285,17 @@ class StatisticalTable(SourceTable):
         super().__init__(path)
         self.options = options
         self._stata = path.suffix.lower() == ".dta"
+        self._dictionary: bytes | None = None
         if not self._stata:
-            self._try_apart()
-        _, meta = self._read(metadataonly=True, encoding=_BYTES)
+            self._dictionary, widths = self._spss_dictionary()
+        _, meta = self._read(self._dictionary, metadataonly=True, encoding=_BYTES)
         self._encoding = self._find_encoding()
         self._keys: list[str] = meta.column_names
         self._widths: dict[str, int] = meta.variable_storage_width
+        if not self._stata:
+            self._require_whole_strings(widths)
+            self._widths = dict(zip(self._keys, widths, strict=True))
+        self._cut: Counter[str] = Counter()
         self._ranges: dict[str, list[dict[str, Any]]] = meta.missing_ranges
         self.n_rows = meta.number_rows
         self.columns = [self._column(key, meta) for key in self._keys]
@@ -283,34 +341,71 @@ class StatisticalTable(SourceTable):
         cause = f"is damaged, incomplete, encrypted or not {program} data file"
         return refusal(self.path, cause, "copy or save it again")
 
-    def _try_apart(self) -> None:
-        """Open the file in another process first: a damaged SPSS dictionary can crash ReadStat."""
-        trial = subprocess.run([sys.executable, "-P", "-c", _TRIAL, self.path], capture_output=True)
+    def _spss_dictionary(self) -> tuple[bytes, list[int]]:
+        """Return it with the columns' widths. A damaged one can crash ReadStat, so try it apart."""
+        with self._sav() as sav:
+            dictionary = bytes(sav.dictionary)
+        command = [sys.executable, "-P", "-c", _TRIAL]
+        trial = subprocess.run(command, input=dictionary, capture_output=True)
         if trial.returncode not in (0, 1):  # 1 is an ordinary error, which `_read` words
             raise self._damaged()
+        return dictionary, sav.widths
+
+    @contextmanager
+    def _sav(self) -> Iterator[_SavFile]:
+        try:
+            with _open_sav(self.path) as sav:
+                yield sav
+        except _DamagedSavError:
+            raise self._damaged() from None
+
+    def _require_whole_strings(self, widths: list[int]) -> None:
+        read = [self._widths[key] for key in self._keys]
+        if len(read) != len(widths) or any(a < b for a, b in zip(read, widths, strict=True)):
+            raise refusal(
+                self.path,
+                "has text of over 255 bytes, whose stored pieces cannot be joined",
+                "open it in SPSS and save it again, or export it as CSV",
+            )
 
     def _find_encoding(self) -> str:
         encoding = self.options.encoding
         if not encoding and not self._stata:  # Stata files are UTF-8, or do not say
             try:
-                encoding = self._read(metadataonly=True)[1].file_encoding
+                encoding = self._read(self._dictionary, metadataonly=True)[1].file_encoding
             except HvtiError:
                 raise self._bad_text("in its names or labels", "what it declares") from None
+        self._is_encoding_known = bool(encoding)
         try:
             "a".encode(encoding or "utf-8")
         except LookupError:
             raise self._bad_text("throughout", f"in a known encoding ({encoding})") from None
         return encoding or "utf-8"
 
-    def _bad_text(self, where: str, expected: str) -> HvtiError:
+    def _bad_text(self, where: str, expected: str, hint: str = "") -> HvtiError:
         advice = f"{self.options.setting('encoding: cp1252')}, or the encoding it was saved in"
-        return refusal(self.path, f"has text {where} that is not {expected}", advice)
+        return refusal(self.path, f"has text {where} that is not {expected}", advice, hint)
 
-    def _decode(self, text: str, where: str = "in its names or labels") -> str:
+    def _decode(
+        self, text: str, widths: Iterable[int] = (), where: str = "in its names or labels"
+    ) -> tuple[str, bool]:
+        """Decode text, and say whether SPSS cut its last character at one of these widths."""
+        with suppress(UnicodeError):
+            return text.encode(_BYTES).decode(self._encoding), False
+        if self._stata or len(text) not in widths:
+            raise self._bad_text(where, self._encoding)
+        # A letter of a one-byte encoding can look just like the start of a cut character.
+        is_in_doubt = not self._is_encoding_known or _ENDS_LIKE_CAFE.fullmatch(text)
+        if is_in_doubt and not self.options.encoding:
+            hint = f" If SPSS cut its last character short, set `encoding: {self._encoding}`."
+            raise self._bad_text(where, self._encoding, hint)
         try:
-            return text.encode(_BYTES).decode(self._encoding)
+            return decode_cut(text.encode(_BYTES), self._encoding), True
         except UnicodeError:
             raise self._bad_text(where, self._encoding) from None
+
+    def _label(self, text: str) -> str:
+        return self._decode(text, _LABEL_WIDTHS)[0]
 
     def _column(self, key: str, meta: Any) -> Column:
         text = meta.readstat_variable_types[key] == "string"
@@ -318,19 +413,21 @@ class StatisticalTable(SourceTable):
         def spell(code: str | float) -> str:
             if not isinstance(code, str):
                 return number_code(code)
-            return self._decode(code) if text else f".{code}"
+            return self._decode(code, [self._widths[key]])[0] if text else f".{code}"
 
         labels = meta.variable_value_labels.get(key, {})
         return Column(
-            self._decode(key),
+            self._decode(key)[0],
             pa.string() if text else pa.float64(),
-            self._decode(meta.column_names_to_labels.get(key) or ""),
+            self._label(meta.column_names_to_labels.get(key) or ""),
             meta.original_variable_types.get(key) or "",
-            {spell(code): self._decode(label) for code, label in labels.items()},
+            {spell(code): self._label(label) for code, label in labels.items()},
         )
 
     def _pages(self, keys: list[str]) -> Iterator[tuple[int, dict[str, list[Any]]]]:
-        row_bytes = sum(32 + (self._widths[key] or 1024) for key in keys)
+        row_bytes = sum(
+            32 + (self._widths[key] or (1024 if self._stata else _WORD)) for key in keys
+        )
         step = self.options.chunk_rows or CHUNK_BYTES // row_bytes + 1
         some = keys if len(keys) < len(self._keys) else None
         start = 0
@@ -346,11 +443,9 @@ class StatisticalTable(SourceTable):
             yield self._read(encoding=_BYTES, usecols=keys, row_offset=start, row_limit=step)[0]
 
     def _spss_pages(self, keys: list[str] | None, step: int) -> Iterator[dict[str, list[Any]]]:
-        try:
-            for part, rows in _sav_parts(self.path, step, self.n_rows):
+        with self._sav() as sav:
+            for part, rows in sav.parts(step, self.n_rows):
                 yield self._read(part, encoding=_BYTES, usecols=keys, row_limit=rows)[0]
-        except _DamagedSavError:
-            raise self._damaged() from None
 
     def _settle_dates(self) -> None:
         """Give each date or time column the first type that holds all of its values."""
@@ -396,7 +491,9 @@ class StatisticalTable(SourceTable):
         for row, cell in enumerate(cells):
             text = (cell or "").rstrip(" ")
             if not decoded and not text.isascii():
-                text = self._decode(text, f"in column '{name}', row {start + row + 1},")
+                where = f"in column '{name}', row {start + row + 1},"
+                text, was_cut = self._decode(text, [self._widths[key]], where)
+                self._cut[name] += was_cut
             if text and cell in declared:
                 codes[row], text = text, ""
             texts.append(text)
@@ -419,3 +516,4 @@ class StatisticalTable(SourceTable):
                     SpecialCell(start + row, column.name, code) for row, code in codes.items()
                 ]
             yield Chunk(arrays, special_batch(special))
+        self.notes += cut_notes(+self._cut)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.sources.table import ReadOptions, declared_types, refusal
@@ -23,16 +22,16 @@ from hvti_assets.sources.tabular.fits import (
     has,
     is_value,
     mask,
+    to_bytes,
 )
 from hvti_assets.sources.tabular.header import Header, renaming_notes, unclear_header, unique_names
+from hvti_assets.sources.tabular.last_rows import LastRows
 
 MAX_IN_COLUMN = 10_000
 _MAX_IN_TABLE = 2_000_000
 """Past these many spellings, a column is watched no further, unless it is named as a code."""
 
 _CODE_NAME = re.compile(r"icd|(?<!en)code|(?<!\bi)(?<!_i)dx|diag(?!onal)|cpt", re.IGNORECASE)
-
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 # Spellings, such as 250.0 and 250.00, that would become one number
@@ -95,11 +94,18 @@ class Evidence:
         self.fits = np.full(width, ANYTHING, np.uint32)
         self.values = np.zeros(width, np.int64)
         self.words = np.zeros(width, np.int64)
+        self.bare_nas = np.zeros(width, np.int64)
+        self.empty_fields = np.zeros(width, np.int64)
+        self.empty_quotes = np.zeros(width, np.int64)
         self._first_misfit = {fit: np.zeros(width, np.int64) for fit in Fit}
         """The row on which each column stopped fitting, or 0."""
 
-    def add(self, numbers: NDArray[np.int64], fits: Fits) -> None:
+    def add(self, block: Block, fits: Fits) -> None:
+        numbers, is_empty = block.numbers, np.diff(to_bytes(block.texts)[0]) == 0
         self.rows += len(numbers)
+        self.bare_nas += block.count_by_column(block.is_bare_na)
+        self.empty_fields += block.count_by_column(is_empty & ~block.quoted)
+        self.empty_quotes += block.count_by_column(is_empty & block.quoted)
         self.values += np.count_nonzero(is_value(fits), axis=0)
         self.words += len(numbers) - np.count_nonzero(has(fits, Fit.VALUE), axis=0)
         common = self.fits & np.bitwise_and.reduce(fits, axis=0)
@@ -117,28 +123,28 @@ class Evidence:
 class _OneRow(NamedTuple):
     number: int
     fits: Fits
-    texts: pa.Array
-
-    @classmethod
-    def of(cls, block: Block, fits: Fits, place: int) -> "_OneRow":
-        texts = block.texts.take(block.codes[place])
-        return cls(int(block.numbers[place]), fits[place].copy(), texts)
 
 
 class Survey:
     def __init__(self, path: Path, options: ReadOptions, unit: str, header: Header) -> None:
         self.path, self.options, self.unit, self._header = path, options, unit, header
         self.names = unique_names(header.written)
+        places = range(1, header.width + 1)
+        self.shown_names = self.names if header.is_sure else [f"<column {n}>" for n in places]
+        """What messages call the columns, whose names may be a patient's values."""
+        self.has_name = np.array([bool(name) for name in header.written])
         try:
             self.declared = declared_types(path, options, self.names)
         except HvtiError:
-            self._require_sure_header()  # The message would otherwise suggest a cell as a name.
-            raise
+            if header.is_sure:
+                raise
+            doubt = f"{unit} {header.number} lacks a column that `types` names, and may be data"
+            raise unclear_header(path, options, unit, header.number, doubt) from None
         self.declared_numbers = sorted(c for c, kind in self.declared.items() if kind == "number")
         self.evidence = Evidence(header.width)
         self.spellings = _SpellingsSeen(self.names, self.declared)
         self._first: _OneRow | None = None
-        self._last: _OneRow | None = None
+        self._last_rows = LastRows()
         self._blank_rows = self._blank_rows_at_end = 0
 
     def cell_fits(self, block: Block) -> Fits:
@@ -151,6 +157,7 @@ class Survey:
 
     def add(self, block: Block) -> None:
         self._blank_rows += len(block.blank_numbers)
+        self._last_rows.add(block)
         if not len(block.numbers):
             self._blank_rows_at_end += len(block.blank_numbers)
             return
@@ -160,20 +167,21 @@ class Survey:
             raise broken_quote(self.path, self.unit, number)
         self._check_repeated_header(block)
         fits = self.cell_fits(block)
-        self.evidence.add(block.numbers, fits)
+        self.evidence.add(block, fits)
         self.spellings.add(block, self.evidence.fits)
-        self._first = self._first or _OneRow.of(block, fits, 0)
-        self._last = _OneRow.of(block, fits, -1)
+        self._first = self._first or _OneRow(int(block.numbers[0]), fits[0].copy())
 
     def finish(self) -> list[str]:
         """Refuse what only the whole table shows, and return the notes on its layout."""
         if self._first:
             self._check_units_row(self._first)
-        self._require_sure_header()  # Only now, since the faults above have better messages.
-        notes = self._check_totals_row(self._last) if self._last else []
+        notes = self._check_last_rows()
         if skipped := self._blank_rows - self._blank_rows_at_end:
             notes.append(f"Skipped {count(skipped, 'blank row')} among the data.")
-        return notes + renaming_notes(self._header.written, self.names, self.kept_columns())
+        written, names = self._header.written, self.names
+        if not self._header.is_sure:  # Only the columns that have no name can be spoken of.
+            written = [name if old else "" for old, name in zip(written, names, strict=True)]
+        return notes + renaming_notes(written, names, self.kept_columns())
 
     def kept_columns(self) -> list[int]:
         """Return the places of all columns but those with neither a name nor a value."""
@@ -198,12 +206,6 @@ class Survey:
         """Whether a later value could bring in an unnamed column that has none so far."""
         left_out = set(range(self._header.width)) - set(self.kept_columns())
         return bool(left_out) if self.options.header_row else 0 in left_out
-
-    def _require_sure_header(self) -> None:
-        if not self._header.is_sure:
-            number = self._header.number
-            doubt = f"nothing tells {self.unit} {number} from a row of data"
-            raise unclear_header(self.path, self.options, self.unit, number, doubt) from None
 
     def _check_repeated_header(self, block: Block) -> None:
         if self._header.width == 1:
@@ -234,14 +236,13 @@ class Survey:
                 "those columns as text in `types`",
             )
 
-    def _check_totals_row(self, row: _OneRow) -> list[str]:
-        words = np.flatnonzero(~has(row.fits, Fit.VALUE))
-        if self.evidence.rows < 2 or len(words) != 1:
+    def _check_last_rows(self) -> list[str]:
+        found = self._last_rows.not_data(self.evidence.values, self.evidence.words)
+        if found is None:
             return []
-        if not _TOTAL.fullmatch(row.texts[words[0]].as_py()):
-            return []
-        if words[0] in self.declared:
-            return [f"The last row, {self.unit} {row.number}, looks like totals but is kept."]
-        keep = self.options.setting(f"types: {{{self.names[words[0]]}: text}}")
-        cause = f"ends with what looks like a row of totals, on {self.unit} {row.number}"
+        where = f"{self.unit} {found.number}"
+        if found.column in self.declared:
+            return [f"The table ends with what looks like {found.what}, on {where}. It is kept."]
+        keep = self.options.setting(f"types: {{{self.shown_names[found.column]}: text}}")
+        cause = f"ends with what looks like {found.what}, on {where}"
         raise refusal(self.path, cause, f"delete it or, if it is data, {keep}")

@@ -1,5 +1,7 @@
 """Read a file as the conversion does."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 import pytest
 
@@ -41,6 +43,7 @@ class Read:
         assert source.n_rows in (None, self.table.num_rows)
         self.values = self.table.to_pydict()
         self.notes = " ".join(source.notes)
+        self.unsure_header, self.bare_na = source.unsure_header, source.bare_na
         self.special = [
             tuple(row.values()) for c in chunks if c.special for row in c.special.to_pylist()
         ]
@@ -57,3 +60,10 @@ def refused(path, **settings):
     assert error.__cause__ is None
     assert error.__context__ is None or error.__suppress_context__
     return str(error)
+
+
+def is_doubted(path, **settings):
+    """Say whether the first row needs a person or a setting before it is taken for names."""
+    with suppress(HvtiError):
+        return Read(path, **settings).unsure_header is not None
+    return "header_row" in refused(path, **settings)

@@ -148,6 +148,22 @@ def test_numbers_that_do_not_merge_get_none(csv, name):
     assert (read.values[name], read.notes) == ([250, 250, 401.1, 3, None, None], "")
 
 
+@pytest.mark.parametrize(
+    "cells", [["2304E117", "2311E045"], ["2304117", "12e3"], ["7", "2E117"], ["4E12", "3E1"]]
+)
+def test_codes_with_an_e_stay_text(csv, current, cells):
+    read = Read(csv(codes("lot", cells)))
+    assert read.values["lot"] == cells
+    assert "keep their spelling: 'lot'" in read.notes
+    declared = Read(csv(codes("lot", cells)), types={"lot": "number"})
+    assert declared.values["lot"] == [*map(float, cells)]
+
+
+@pytest.mark.parametrize("cells", [["1E12", "5"], ["1.2345E12"], ["12E+03", "25E-4"], ["1e5"]])
+def test_numbers_as_programs_write_them_are_no_such_codes(csv, cells):
+    assert Read(csv(codes("n", cells))).values["n"] == [*map(float, cells)]
+
+
 def test_codes_keep_the_type_of_their_current_version(csv, current):
     read = Read(csv(codes("icd9")), earlier=current(ICD9=[250.0]))
     assert read.values["icd9"] == [250] * 3
@@ -199,7 +215,7 @@ def test_a_declared_datetime_takes_zones_as_utc(csv):
 @pytest.mark.parametrize("kind", [pa.float64(), pa.date32(), pa.timestamp("us"), pa.bool_()])
 def test_a_column_with_no_values_keeps_its_current_type(csv, current, kind):
     earlier = current(v=pa.nulls(1, kind))
-    assert Read(csv(column(["", "NA"]))).table["v"].chunks == [pa.nulls(2, pa.string())]
+    assert Read(csv(column(["", ""]))).table["v"].chunks == [pa.nulls(2, pa.string())]
     for cells in ["", "NA"], [".", ""]:
         assert Read(csv(column(cells)), earlier=earlier).table["v"].chunks == [pa.nulls(2, kind)]
     assert Read(csv(column(["", "x"])), earlier=earlier).values["v"] == [None, "x"]

@@ -37,7 +37,7 @@ SAVED_AS = {
     "title": ("Secret study\n" + CLEAN, "line 2"),
     "padded title": ("Secret,,,\nExported,2024-01-01,,\n,,,\n" + CLEAN, "line 4"),
     "empty last column": (CLEAN.replace("\n", ",\n").replace("a,\n", "a\n"), ""),
-    "from R": (CLEAN.replace(",,", ",NA,").replace("80,", "80,NA"), ""),
+    "from R": (CLEAN.replace(",,", ",NA,").replace("80,", "80,NA"), "missing in 1 cell of text"),
     "from SAS": (CLEAN.replace('",,', '",.,').replace("80,", "80,."), ""),
     "empty quotes": (CLEAN.replace(",,", ',"",'), ""),
 }
@@ -70,15 +70,6 @@ def test_every_way_of_saving_gives_the_same_table(csv, form):
         ('"secret","007"\n"other","012"\n', "line 1 holds numbers"),
         ("secret,F\nother,M\nthird,F\n", "header_row"),
         ("secret-001,Ann\nsecret-002,Bob\n", "header_row"),
-        ("Secret,Rome\nLee,Oslo\n", "nothing tells line 1 from a row of data"),
-        ("SECRET,ROME\nLEE,NEW YORK\nKIM,OSLO\n", "nothing tells line 1"),
-        ("Ann Secret,mild\n", "nothing tells line 1"),
-        ("SECRET,DAVID,HIV\n", "nothing tells line 1"),
-        ("secret@x.org,Lee\nu1@x.org,Kim\nu2@x.org,Roy\n", "nothing tells line 1"),
-        ("SECRET001\n", "nothing tells line 1"),
-        ("PATIENT,SECRET\ndrug,route\nAspirin,By mouth\n", "nothing tells line 1"),
-        ("Patient,Secret\nVisit,Site\nV1,Rome\nV2,Oslo\n", "nothing tells line 1"),
-        ("name\nSecret, Ann\nLee, Bob\n", "header_row: 2"),
         ("Study,Secret\nRows,2\n\nid,age\n1,50\n2,60\n", "line 1 or 4"),
         ("Secret\n" * 101 + "\na,b\n1,2\n3,4\n", "first 100 lines"),
         ("a,,c\n1,secret,3\n", "column 2, from line 2"),
@@ -117,14 +108,16 @@ def test_unusual_layouts(csv, content, how, values):
     ("content", "how"),
     [
         ("site_name,city\nGeneral Hospital,Rome\n", {}),
-        ("SITE,CITY\nGeneral Hospital,Rome\n", {}),
+        ("site,city\nGeneral Hospital,Rome\n", {}),
+        ("SITEID,CITY\nGeneral Hospital,Rome\n", {}),
         ("STUDYID,USUBJID,AETERM\n", {}),
         ("Subject ID,Surname\nS-1,Lee\nS-22,Kim\n", {}),
         ("Surname,City\nLee,Rome\n", {"header_row": 1}),
     ],
 )
 def test_a_header_above_text_alone_is_taken_when_something_shows_it(csv, content, how):
-    assert ",".join(Read(csv(content), **how).values) == content.splitlines()[0]
+    read = Read(csv(content), **how)
+    assert (",".join(read.values), read.unsure_header) == (content.splitlines()[0], None)
 
 
 @pytest.mark.parametrize(

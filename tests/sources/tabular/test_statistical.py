@@ -113,6 +113,41 @@ def test_a_bad_last_byte_is_not_dropped(write, suffix, how):
     assert Read(path, encoding="cp1252").values == {"s": ["x", "secreté"]}
 
 
+@pytest.mark.parametrize("how", [{}, {"row_compress": True}, {"compress": True}])
+def test_long_strings_are_whole_whatever_their_segments_are_called(write, how):
+    rng = random.Random(5)
+    widths = {"N1": 900, "N13": 400, "N11": 255, "N10": 256, "N2": 504, "N21": 505, "N22": 3}
+    widths |= {"comment_a": 3000, "comment_b": 756, "comment_c": 510}
+    values = {
+        name: ["".join(rng.choices("ab  ", k=n - 1)) + "z" for n in (width, width // 2 + 1, 1)]
+        for name, width in widths.items()
+    }
+    assert Read(write(".sav", values, **how), chunk_rows=2).values == values
+
+
+@pytest.mark.parametrize(
+    ("whole", "kept"), [("Zürichü", "Zürich"), ("Malmö", "Malm"), ("心" * 100, "心" * 99)]
+)
+def test_a_character_that_spss_cut(write, whole, kept):
+    cut = whole.encode()[:-1]
+    stand_in = "Q" * len(cut)
+    path = write(".sav", {"s": [stand_in, "é"]}, column_labels=["x" * 119 + "Y"])
+    data = path.read_bytes().replace(b"xY", b"x\xc3")
+    for start in range(0, len(cut), 255):
+        data = data.replace(stand_in[start : start + 255].encode(), cut[start : start + 255], 1)
+    path.write_bytes(data)
+    read = Read(path)
+    assert read.values["s"] == [kept + "\ufffd", "é"]
+    assert read.columns["s"].label == "x" * 119 + "\ufffd"
+    assert "Column s: 1 value ended in a character cut" in read.notes
+
+
+def test_a_broken_character_short_of_the_width_is_refused(write):
+    path = write(".sav", {"s": ["secretX", "a longer one"]})
+    path.write_bytes(path.read_bytes().replace(b"secretX", b"secret\xc3"))
+    assert "column 's', row 1" in refused(path)
+
+
 @pytest.mark.parametrize("suffix", WRITERS)
 def test_damage_is_refused(write, suffix):
     path = write(suffix, {"s": ["secret"] * 500})

@@ -3,10 +3,11 @@ from datetime import date, datetime, time, timedelta
 
 import pytest
 from openpyxl.utils.datetime import MAC_EPOCH
-from openpyxl.xml.constants import SHARED_STRINGS, SHEET_MAIN_NS
+from openpyxl.xml.constants import REL_NS, SHARED_STRINGS, SHEET_MAIN_NS
 
 from hvti_assets.sources.tabular import workbook
 from tests.sources.tabular.reading import Read, refused
+from tests.support.deliveries import deliver
 
 
 @pytest.mark.parametrize("mac", [False, True])
@@ -96,6 +97,159 @@ def test_damaged_workbooks(xlsx):
     path = xlsx([["a"], [1]])
     path.write_bytes(path.read_bytes()[:-200])
     assert "damaged" in refused(path)
+    assert "not well-formed" in refused(xlsx([["a"], [1]], xml={"</sheetData>": "secret"}))
+    assert "is missing" in refused(repacked(xlsx([["a"], [1]]), {"xl/worksheets/sheet1.xml": "x"}))
+
+
+def repacked(path, names):
+    """Give parts other names: by a mapping, or by a function of each."""
+    rename = names if callable(names) else lambda name: names.get(name, name)
+    with zipfile.ZipFile(path) as archive:
+        parts = {rename(name): archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in parts.items():
+            archive.writestr(name, data)
+    return path
+
+
+OLE = b"\xd0\xcf\x11\xe0" + bytes(600)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (OLE, ".xls workbook"),
+        (OLE + "EncryptedPackage".encode("utf-16-le"), "protected by a password"),
+        (b"<html><table>secret", "web page"),
+        (b"a,b\nsecret,1\n", "text"),
+        ({"content.xml": "<a/>"}, "OpenDocument"),
+        ({"dm.csv": "secret"}, "zip of other files"),
+    ],
+    ids=["xls", "password", "html", "csv", "ods", "zip"],
+)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(tmp_path, content, words):
+    message = refused(deliver(tmp_path / "t.xlsx", content))
+    assert words in message and "damaged" not in message
+
+
+SEEN = [["id", "seen"], ["a", date(2024, 1, 9)]]
+STRICT = {
+    SHEET_MAIN_NS: "http://purl.oclc.org/ooxml/spreadsheetml/main",
+    REL_NS: "http://purl.oclc.org/ooxml/officeDocument/relationships",
+}
+MOVED = {
+    "xl/workbook.xml": "data/book.xml",
+    "xl/_rels/workbook.xml.rels": "data/_rels/book.xml.rels",
+    "xl/styles.xml": "looks/my styles.xml",
+    "xl/worksheets/sheet1.xml": "data/one.xml",
+}
+TO_MOVED = {
+    'Target="xl/workbook.xml"': 'Target="/data/book.xml"',
+    'Target="styles.xml"': 'Target="../looks/my%20styles.xml"',
+    'Target="/xl/worksheets/sheet1.xml"': 'Target=".\\One.xml"',
+}
+
+
+@pytest.mark.parametrize(
+    ("xml", "names"),
+    [
+        (STRICT, {}),
+        (TO_MOVED, MOVED),
+        ({}, str.upper),
+        ({}, lambda name: name.replace("/", "\\")),
+        ({}, {"[Content_Types].xml": "x", "_rels/.rels": "y"}),
+        ({"<workbookPr />": '<workbookPr newer="1"/>', 'state="visible"': 'state="show"'}, {}),
+    ],
+    ids=["strict", "moved", "capitals", "backslashes", "unlisted", "unknown attributes"],
+)
+def test_parts_are_found_through_their_relationships(xlsx, xml, names):
+    path = repacked(xlsx(SEEN, xml=xml), names)
+    assert Read(path).values == {"id": ["a"], "seen": [date(2024, 1, 9)]}
+
+
+@pytest.mark.parametrize("number", [14, 17, *range(27, 37), *range(50, 59), *range(71, 82)])
+def test_built_in_date_formats(xlsx, number):
+    path = xlsx(
+        [["d", "t"], [45300, 0.5]],
+        {"A2": "mm-dd-yy", "B2": "mm-dd-yy"},
+        xml={'numFmtId="14"': f'numFmtId="{number}"'},
+    )
+    assert Read(path).values == {"d": [date(2024, 1, 9)], "t": [time(12)]}
+
+
+@pytest.mark.parametrize(
+    ("number_format", "stored", "value"),
+    [
+        *[
+            (number_format, 45300, date(2024, 1, 9))
+            for number_format in (
+                *('[=0]"";yyyy-mm-dd', '[<1]"a;b";[Red]d/m/yy;@', "[>1000]dd.mm.yyyy;0", "mmm"),
+                *("[<1]h:mm;[<99]0;yyyy", '[$-411]ggge"年"', "[$-F800]dddd\\,\\ mmmm", "d/m/yy;@"),
+            )
+        ],
+        ('[=0]"";yyyy-mm-dd', 0, None),
+        ("yyyy-mm-dd;;", 0, None),
+        ("[>1000]dd.mm.yyyy;0", 7, 7),
+        ("[<1]h:mm;0.00", 0.25, time(6)),
+        ("[<1]h:mm;0.00", 2.5, 2.5),
+        ("mm:ss.00", 0.25, time(6)),
+        ("[=0]0;[h]:mm", 1.25, "30:00:00"),
+        ("[<=99999]00000;00000-0000", 2134, "02134"),
+        *[
+            (number_format, 45300, 45300)
+            for number_format in (
+                *('0 "days"', "0.0 mmHg", "0\\d", "0.00E+00", "[Red]General", "Standard"),
+                *("0;yyyy", '#,##0;-#,##0;"-"', "[$SEK] 0", "@", ";;;", '"yes";"yes";"no"'),
+            )
+        ],
+    ],
+)
+def test_the_section_of_a_format_that_shows_a_number_decides(xlsx, number_format, stored, value):
+    path = xlsx([["k", "v"], [1, stored]], {"B2": number_format})
+    assert Read(path).values["v"] == [value]
+
+
+def with_cell(xlsx, cell):
+    row = f"<row><c><v>1</v></c>{cell}</row></sheetData>"
+    return xlsx([["k", "v"]], xml={"</sheetData>": row})
+
+
+@pytest.mark.parametrize(
+    ("stored", "value"),
+    [
+        ("2024-01-31", date(2024, 1, 31)),
+        ("2024-01-31T10:11:12.123456", datetime(2024, 1, 31, 10, 11, 12, 123456)),
+        ("2024-01-31T10:11:59.99999999999982925", datetime(2024, 1, 31, 10, 12)),
+        ("10:11:12.00000000000127875", time(10, 11, 12)),
+        ("PT30H5M", "30:05:00"),
+        ("P1DT6H", "30:00:00"),
+        ("2024-01-31T10:11:12.1234567", "2024-01-31T10:11:12.1234567"),
+        ("10:11:12+05:00", "10:11:12+05:00"),
+    ],
+)
+def test_dates_that_are_stored_as_text(xlsx, stored, value):
+    assert Read(with_cell(xlsx, f'<c t="d"><v>{stored}</v></c>')).values["v"] == [value]
+
+
+@pytest.mark.parametrize(("zone", "hour"), [("+05:00", 5), ("-0200", 12), ("Z", 10), (".0-03", 13)])
+def test_a_time_with_a_zone_is_text_or_utc(xlsx, zone, hour):
+    path = with_cell(xlsx, f'<c t="d"><v>2024-01-31T10:11:12{zone}</v></c>')
+    assert Read(path).values["v"] == [f"2024-01-31T10:11:12{zone}"]
+    assert Read(path, types={"v": "datetime"}).values["v"] == [datetime(2024, 1, 31, hour, 11, 12)]
+
+
+@pytest.mark.parametrize(
+    ("stored", "text"),
+    [
+        ("a_x0020_b_x00e9__x5FC3_", "a bé心"),
+        ("_xD83D__xDE00_", "\U0001f600"),
+        ("_x005F_x0020_", "_x0020_"),
+        ("_xD83D_ _x12_ _xZZZZ_", "_xD83D_ _x12_ _xZZZZ_"),
+    ],
+)
+def test_escapes(xlsx, stored, text):
+    for cell in f"<is><t>{stored}</t></is>", f"<v>{stored}</v>":
+        assert Read(with_cell(xlsx, f'<c t="inlineStr">{cell}</c>')).values["v"] == [text]
 
 
 @pytest.mark.parametrize("limit", ["MAX_UNPACKED_BYTES", "MAX_CELLS", "MAX_ROWS"])
