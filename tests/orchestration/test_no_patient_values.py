@@ -134,7 +134,7 @@ def test_a_first_row_that_may_be_a_patients_is_on_no_page(tmp_path, deploy, capf
     root = configure(tmp_path / "studies/valve", pipeline=pipeline)
     (root / "input_files").mkdir()
     deliver(root / "input_files/dm.csv", "Zqx,Ada,Toledo\nMarsh,Ben,East Akron\n")
-    deployment = deploy(root.parent)
+    deployment = deploy()
     deployment.settle()
     assert not deployment.materialize("valve/dm").success
     deployment.settle()

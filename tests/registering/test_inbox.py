@@ -39,7 +39,7 @@ def sync(inbox, *options, status=0):
 def test_a_first_row_that_could_be_data_is_published_nowhere(inbox):
     (inbox / "dm.csv").write_text("Secret,Rome\nLee,Oslo\n")
     [row] = command_json("sync", "--study", inbox, status=1)
-    assert "header_row: 1" in row["error"] and "Secret" not in str(row)
+    assert row["alarms"] == ["header_unsure"] and "Secret" not in str(row)
     assert not (inbox.parent / "manifest.yaml").exists()
 
 

@@ -21,7 +21,7 @@ from hvti_assets.sources.tabular.column_types import (
     special_missings,
 )
 from hvti_assets.sources.tabular.fits import Marks
-from hvti_assets.sources.tabular.header import CurrentVersion, Header, find_header
+from hvti_assets.sources.tabular.header import CurrentVersion, Header, find_header, unclear_header
 from hvti_assets.sources.tabular.survey import Survey
 
 BLOCK_CELLS = 1 << 20
@@ -76,6 +76,9 @@ class GridTable(SourceTable):
         at, is_sure = find_header(
             self.path, self.options, self.unit, rows, self._current, self.marks
         )
+        if not is_sure and self._current.exists:
+            doubt = f"{self.unit} {rows[at][0]} has few or none of the dataset's names"
+            raise unclear_header(self.path, self.options, self.unit, rows[at][0], doubt)
         names = [unquote(cell) for cell in self._header_cells(rows[at], rows[at + 1 :])]
         self._header = Header(rows[at][0], names, is_sure)
         self.unsure_header = None if is_sure else self._header.number

@@ -82,7 +82,7 @@ class CurrentVersion:
     def __init__(self, parquet: Path | None) -> None:
         self._parquet = parquet
         self._types = {field.name: field.type for field in _fields(parquet)}
-        self.names = ColumnNames(self._types)
+        self.names, self.exists = ColumnNames(self._types), bool(self._types)
 
     def kind(self, name: str) -> ColumnType | None:
         if name not in self.names:

@@ -117,8 +117,8 @@ class LastRows:
 
     def _recurs(self, text: str, column: int) -> bool:
         """Say whether a word is one of its column's categories, as in a table of statistics."""
-        block, _ = self._rows[-1]
-        return bool(mask(pc.equal(block.texts, text))[block.codes[:, column]].sum() > 1)
+        blocks = {id(block): block for block, _ in self._rows}.values()
+        return sum(int(mask(pc.equal(b.texts, text))[b.codes[:, column]].sum()) for b in blocks) > 1
 
 
 def _unlabelled_totals(rows: list[_Row], apart: list[_Row]) -> NotData | None:
