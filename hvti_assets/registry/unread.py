@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hvti_assets.errors import count, file_errors, listing
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
 from hvti_assets.registry.datasets import Dataset
-from hvti_assets.registry.deliveries import Delivery, contents, delivered, split_date
+from hvti_assets.registry.deliveries import Delivery, contents, delivered, is_present, split_date
 from hvti_assets.registry.layout import Layout, Place, is_dated
 from hvti_assets.registry.version import SCHEMA
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES, holds_unread_tables, way_to_read
@@ -51,7 +51,7 @@ def unread_in_folder(
     """Find tables in the datasets folder that are in a format that is not read, or a subfolder."""
     sources, found = {dataset.source for dataset in datasets}, []
     for path in _listed(layout.folder, config):
-        if path.is_dir():
+        if is_present(path) and path.is_dir():
             if path not in (layout.archive, layout.inbox) and not Place.of(path).may_hold_data:
                 found.append(_subfolder(layout, config, path))
         elif path not in sources and holds_unread_tables(path.name):
@@ -95,10 +95,13 @@ def _other_format(layout: Layout, file: Delivery) -> Unread:
 
 
 def _subfolder(layout: Layout, config: StudyConfig, folder: Path) -> Unread:
+    places = islice(_folders_from(folder, config), _MOST_FOLDERS)
+    files = [path for place in places for path in _listed(place, config)]
+    if folder.parent == layout.root:  # A study's own subfolders hold results, in any format.
+        files = [path for path in files if path.suffix.lower() in SAS_SUFFIXES]
     tables = [
         path.name
-        for place in islice(_folders_from(folder, config), _MOST_FOLDERS)
-        for path in _listed(place, config)
+        for path in files
         if (path.suffix.lower() in SUFFIXES or holds_unread_tables(path.name))
         and not _is_ours(path, config)
     ]
@@ -114,7 +117,7 @@ def _subfolder(layout: Layout, config: StudyConfig, folder: Path) -> Unread:
 def _folders_from(folder: Path, config: StudyConfig) -> Iterator[Path]:
     yield folder
     for path in _listed(folder, config):
-        if path.is_dir() and not path.is_symlink():
+        if not path.is_symlink() and path.is_dir():
             yield from _folders_from(path, config)
 
 

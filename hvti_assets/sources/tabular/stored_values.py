@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -36,8 +36,8 @@ def unescaped(text: str) -> str:
     return _ESCAPE.sub(character, text) if "_x" in text else text
 
 
-def spell_text(runs: Iterable[str]) -> str:
-    text = "".join(map(unescaped, runs)).replace("\r\n", "\n").strip(BLANKS)
+def spell_text(text: str) -> str:
+    text = text.replace("\r\n", "\n").strip(BLANKS)
     return quote(text) if text else ""
 
 
@@ -127,6 +127,7 @@ class CellFormat:
         self._epoch, self._decimal, self._marks = epoch, decimal, marks
         *self._conditional, self._otherwise = sections = _sections(number_format)
         self._moment = next((section for section in sections if section.is_moment), None)
+        self._is_plain = not (self._moment or any(section.code_mask for section in sections))
 
     def _section(self, value: float) -> _Section:
         for section in self._conditional:
@@ -135,13 +136,16 @@ class CellFormat:
         return self._otherwise
 
     def spell_number(self, stored: str) -> str:
-        value = int(stored) if stored.lstrip("-").isdigit() else float(stored)
-        if isinstance(value, float) and not isfinite(value):
-            return _IMPOSSIBLE
-        section = self._section(value) if self._conditional else self._otherwise
+        try:
+            value = float(stored) if "." in stored else int(stored)
+        except ValueError:
+            value = float(stored)
+            if not isfinite(value):
+                return _IMPOSSIBLE
         text = repr(value).removesuffix(".0").replace(".", self._decimal)
-        if (self._moment or section.code_mask) and self._marks.lists(text):
+        if self._is_plain or self._marks.lists(text):
             return text
+        section = self._section(value)
         if section.is_moment:
             return _spell_serial(value, self._epoch, section.is_duration, section.shows_time)
         if self._moment and value == 0 and not section.shows_number:

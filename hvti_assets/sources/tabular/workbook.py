@@ -183,7 +183,7 @@ class _Book:
         if not stored or stored.isspace():
             return None
         if kind == "n":
-            return self._formats[cell.get("s") or "0"].spell_number(stored.strip())
+            return self._formats[cell.get("s") or "0"].spell_number(stored)
         if kind == "s":
             if (place := int(stored)) < 0:
                 raise IndexError
@@ -192,7 +192,7 @@ class _Book:
             return _LOGICALS[stored.strip().lower()]
         if kind == "d":
             return self._formats[cell.get("s") or "0"].spell_iso_date(stored)
-        return ERROR + stored if kind == "e" else spell_text([stored])
+        return ERROR + stored if kind == "e" else spell_text(unescaped(stored))
 
 
 def _format_codes(styles: Element) -> list[str]:
@@ -208,7 +208,10 @@ def _format_codes(styles: Element) -> list[str]:
 
 def _spell_runs(item: Element, tags: _Tags) -> str:
     """Spell a string, which may be stored in runs of different fonts."""
-    return spell_text(run.findtext(tags.text) or "" for run in (item, *item.findall(tags.run)))
+    text = unescaped(item.findtext(tags.text) or "")
+    for run in item.findall(tags.run):
+        text += unescaped(run.findtext(tags.text) or "")
+    return spell_text(text)
 
 
 def _take_children(parent: Element, is_whole: bool) -> list[Element]:
