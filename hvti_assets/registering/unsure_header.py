@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from hvti_assets.errors import listing
-from hvti_assets.review.report import Alarm, Review
+from hvti_assets.review.findings import Alarm
+from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted
 
 _WITHHELD = "Its details may name a column, and so are shown only at a terminal."

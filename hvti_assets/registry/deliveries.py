@@ -10,7 +10,7 @@ import shutil
 import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from fnmatch import fnmatchcase
@@ -23,7 +23,7 @@ from hvti_assets.files.disk import entries, make_folder
 from hvti_assets.files.fingerprint import Stamp, hash_now, remember, remembered
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.config import StudyConfig
-from hvti_assets.sources.archives import is_fault_of_archive, is_locked_or_unknown
+from hvti_assets.sources.archives import archive_errors
 from hvti_assets.sources.sas.catalog import catalog_paths
 from hvti_assets.sources.table import ReadOptions
 
@@ -101,22 +101,17 @@ def _require_within_limit(path: Path, unpacked: int, packed: int) -> None:
         )
 
 
-@contextmanager
-def _refusing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not is_fault_of_archive(error):
-            raise
-        if is_locked_or_unknown(error):
-            raise HvtiError(
-                f"{path.name} is encrypted, or packed by a method that cannot be read. Unpack it "
-                "by hand."
-            ) from None
-        raise HvtiError(
+def _refusing(path: Path) -> AbstractContextManager[None]:
+    return archive_errors(
+        damaged=HvtiError(
             f"{path.name} is damaged: it is cut short, altered or not a {path.suffix.lower()} "
             "file. Wait until it is fully written, or ask for it again."
-        ) from None
+        ),
+        locked=HvtiError(
+            f"{path.name} is encrypted, or packed by a method that cannot be read. Unpack it by "
+            "hand."
+        ),
+    )
 
 
 # Deliveries

@@ -11,7 +11,7 @@ from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery, contents, delivered, is_present, split_date
 from hvti_assets.registry.layout import Layout, Place, is_dated
-from hvti_assets.registry.version import SCHEMA
+from hvti_assets.registry.version import SCHEMA, SPECIAL
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES, holds_unread_tables, way_to_read
 
 _IGNORE = f"list it under `pipeline.ignore` in {CONFIG_NAME}"
@@ -54,7 +54,7 @@ def unread_in_folder(
         if is_present(path) and path.is_dir():
             if path not in (layout.archive, layout.inbox) and not Place.of(path).may_hold_data:
                 found.append(_subfolder(layout, config, path))
-        elif path not in sources and holds_unread_tables(path.name):
+        elif holds_unread_tables(path.name) and not (path in sources or _is_ours(path, config)):
             found.append(_other_format(layout, Delivery(path)))
     return [one for one in found if one.names]
 
@@ -81,7 +81,7 @@ def undeclared_in_folder(
 
 def _is_ours(path: Path, config: StudyConfig) -> bool:
     is_table = is_dated(path.name) or path.stem in config.analysis_sets
-    return path.name.endswith(SCHEMA) or (path.suffix == ".parquet" and is_table)
+    return path.name.endswith((SCHEMA, SPECIAL)) or (path.suffix == ".parquet" and is_table)
 
 
 def _other_format(layout: Layout, file: Delivery) -> Unread:

@@ -1,21 +1,26 @@
 """Tell a fault in a compressed file's bytes from a fault of the machine."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from hvti_assets.errors import HvtiError
 
 
-def is_fault_of_archive(error: Exception) -> bool:
-    """Judge an error that was raised while a zip or a gz was read.
+@contextmanager
+def archive_errors(damaged: HvtiError, locked: HvtiError) -> Iterator[None]:
+    """Word what reading a zip or a gz raises. `locked` is also for an unknown method of packing.
 
-    Each decompressor has a class of its own, bzip2's is an OSError with no number, and a damaged
+    Each decompressor has an error of its own, bzip2's is an OSError with no number, and a damaged
     directory can lead to a seek before the start or to a name that cannot be decoded.
     """
-    if isinstance(error, OSError):
-        return error.errno in (None, errno.EINVAL)
-    return not isinstance(error, HvtiError | MemoryError)
-
-
-def is_locked_or_unknown(error: Exception) -> bool:
-    """Say whether `zipfile` met a password, or a method of packing that it lacks."""
-    return isinstance(error, RuntimeError)  # NotImplementedError is one too.
+    try:
+        yield
+    except (HvtiError, MemoryError):
+        raise
+    except RuntimeError:  # NotImplementedError is one too.
+        raise locked from None
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
+        raise damaged from None

@@ -37,7 +37,13 @@ def test_a_table_that_is_not_read_is_named(tmp_path, file, words):
 def test_a_studys_own_files_and_ignored_ones_get_no_word(tmp_path):
     root = make_study(tmp_path, pipeline={"ignore": ["old", "*.rdata"]})
     write_sas(root / "datasets/old/built.sas7bdat", patients())
-    for name in "work.RData", "build.sas", "listing.csv", "logs/build.log":
+    for name in (
+        "work.RData",
+        "build.sas",
+        "listing.csv",
+        "a_20260101.missing.arrow",
+        "logs/build.log",
+    ):
         (root / "datasets" / name).parent.mkdir(exist_ok=True)
         deliver(root / "datasets" / name, "x")
     study = hvti.open_study(root)

@@ -3,7 +3,7 @@
 import mmap
 import posixpath
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import unquote
@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ParseError, parse
 from zipfile import ZipFile
 
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.archives import is_fault_of_archive, is_locked_or_unknown
+from hvti_assets.sources.archives import archive_errors
 from hvti_assets.sources.table import refusal
 
 SAVE_AGAIN = "open it in Excel and save it as an Excel Workbook (.xlsx)"
@@ -103,17 +103,12 @@ class Package:
             except ParseError:
                 raise damaged(self._path, f"its part {part} is not well-formed XML") from None
 
-    @contextmanager
-    def _unzipping(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            if not is_fault_of_archive(error):
-                raise
-            if is_locked_or_unknown(error):
-                cause = "is encrypted, or packed by a method that cannot be read"
-                raise refusal(self._path, cause, f"{SAVE_AGAIN} with no password") from None
-            raise damaged(self._path, "it is cut short, or its packed bytes are altered") from None
+    def _unzipping(self) -> AbstractContextManager[None]:
+        cause = "is encrypted, or packed by a method that cannot be read"
+        return archive_errors(
+            damaged(self._path, "it is cut short, or its packed bytes are altered"),
+            locked=refusal(self._path, cause, f"{SAVE_AGAIN} with no password"),
+        )
 
     def _require_zip(self) -> None:
         with self._path.open("rb") as file:
