@@ -42,7 +42,8 @@ def deliver_month(folder: str, month: str, tables: str) -> None:
     day = date(2020, 1, 1) + timedelta(30 * number)
     for table in range(int(tables)):
         rows = (
-            f"P{row},{(row * 37 + table) % 101 / 4},{'ab'[row % 2]},{30 * number * (row % 3 > 0) + row}"
+            f"P{row},{(row * 37 + table) % 101 / 4},{'ab'[row % 2]},"
+            f"{30 * number * (row % 3 > 0) + row}"
             for row in range(200 + 10 * number)
         )
         path = inbox / f"t{table}_{day:%Y%m%d}.csv"

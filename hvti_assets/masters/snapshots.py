@@ -50,7 +50,9 @@ _Text = Annotated[str | None, BeforeValidator(lambda value: None if value in ({}
 class _Part(BaseModel):
     """Keys that we do not know are kept, and those that were never set are not written."""
 
-    model_config = ConfigDict(extra="allow", frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        defer_build=True, extra="allow", frozen=True, coerce_numbers_to_str=True
+    )
 
     def updated(self, **keys: object) -> Self:
         return self.model_validate(self.model_dump(exclude_unset=True) | keys)

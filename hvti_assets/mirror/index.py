@@ -46,7 +46,7 @@ REPAIR = f"Run `hvti push --check` in the study's own folder, {TELL_DATA_MANAGER
 Checksum = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 
 
-class Stored(BaseModel):
+class Stored(BaseModel, defer_build=True):
     """One object. Files with equal bytes share it."""
 
     name: FileName
@@ -57,7 +57,7 @@ class Stored(BaseModel):
     """The same, among those who could enter the study's folder."""
 
 
-class Earlier(BaseModel):
+class Earlier(BaseModel, defer_build=True):
     """A copy of a settings file that a push has replaced."""
 
     sha256: Checksum
@@ -65,7 +65,7 @@ class Earlier(BaseModel):
     """The time of that push."""
 
 
-class Index(BaseModel):
+class Index(BaseModel, defer_build=True):
     format: int = FORMAT
     study: str
     folder: str

@@ -43,7 +43,7 @@ def _inside_study(job: str) -> str:
     return job
 
 
-class _Record(BaseModel):
+class _Record(BaseModel, defer_build=True):
     built_sha256: Checksum
     job: Annotated[str, AfterValidator(_inside_study)]
     view: Annotated[str, Field(min_length=1)]

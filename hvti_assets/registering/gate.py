@@ -34,7 +34,7 @@ from hvti_assets.sources.table import Column
 _HELD_NAME = ".hvti-held"
 
 
-class _Record(BaseModel):
+class _Record(BaseModel, defer_build=True):
     made_by: str
     """A digest of the settings and of this release."""
     source_sha256: str

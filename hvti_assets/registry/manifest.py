@@ -36,7 +36,10 @@ FIRST_KEY, LAST_KEY = "hvti_begins", "hvti_ends"
 def check_manifest(document: Any) -> None:
     """Raise ValueError with the first fault."""
     if isinstance(document, dict) and FIRST_KEY in document:
-        _require(LAST_KEY in document, f"it was cut short, and lacks the line `{LAST_KEY}: true`")
+        _require(
+            LAST_KEY in document,
+            f"it was cut short before `{LAST_KEY}`, and has lost all that stood after the cut",
+        )
     _require(isinstance(document, dict) and "datasets" in document, "it has no `datasets`")
     _require(isinstance(document["datasets"], list), "`datasets` is not a list")
     pipeline, provenance = document.get("pipeline") or {}, document.get("provenance") or {}

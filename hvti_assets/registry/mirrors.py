@@ -20,7 +20,7 @@ MIRRORS_NAME = ".hvti-mirrors.json"
 _DIGITS = 16
 
 
-class KnownMirror(BaseModel):
+class KnownMirror(BaseModel, defer_build=True):
     url: str
     """A folder's path, or a bucket's URL with its options. It never has credentials."""
     holds: list[str] | None = None

@@ -109,7 +109,7 @@ def locate(layout: Layout, version: Version) -> Path:
 
 
 class _AsRWritesIt(BaseModel):
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(defer_build=True, frozen=True, coerce_numbers_to_str=True)
 
 
 class CutParent(_AsRWritesIt):

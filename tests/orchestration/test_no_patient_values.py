@@ -101,6 +101,11 @@ def test_no_value_reaches_a_message_a_record_an_event_or_git(tmp_path, deploy, c
                 for flag in ([], ["--json"])
             ]
         dagster.materialize()
+        if number == 1:  # Its ages are rewritten, so it is held.
+            review = hvti.open_study(root).review()
+            said.append(
+                command("register", "--accept", review.id, "--study", root, status=1).output
+            )
 
     study = hvti.open_study(root)
     with warnings.catch_warnings(record=True) as caught:
