@@ -118,6 +118,11 @@ def abandoned(folder: Path, *, only_ours: bool = False) -> Iterator[Path]:
                 _remove(path, lock)
 
 
+def of_other_hosts(folder: Path) -> list[Path]:
+    """Return the scratch folders whose locks say nothing here, such as those of an earlier boot."""
+    return [path for path in stagings(folder) if not path.name.startswith(_prefix(folder))]
+
+
 def _without_the_living(folder: Path, paths: list[Path]) -> list[Path]:
     """Leave out other hosts' folders, but for those whose pulse has long stood still.
 

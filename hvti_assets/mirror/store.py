@@ -21,7 +21,7 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.files import disk
 from hvti_assets.files.access import Access, create_private, share_record
 from hvti_assets.files.fingerprint import sha256
-from hvti_assets.files.staging import abandoned, staging_in
+from hvti_assets.files.staging import abandoned, of_other_hosts, staging_in, take_away
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registry.config import CONFIG_NAME, StudyConfig
 
@@ -407,6 +407,10 @@ class Folder(Store):
             return access.was_not_carried_to(target)
 
     def remove_drafts(self) -> None:
+        """Only one push has the turn, so another host's draft need not be watched first."""
+        with store_errors(self.address, "remove a draft from"):
+            for path in of_other_hosts(self._root):
+                take_away(path)
         for _ in abandoned(self._root):
             pass
 

@@ -1,12 +1,16 @@
 """Mirrors that go away, settings that are spoilt, and what a purge cannot reach by itself."""
 
 import json
+import os
 import shutil
+import signal
 
 import pytest
 
 import hvti_assets as hvti
+from hvti_assets.files import locks
 from hvti_assets.mirror import store
+from tests.support.accounts import in_child
 from tests.support.studies import command, command_json, rebuild
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
@@ -168,3 +172,24 @@ def test_a_damaged_list_of_mirrors_is_not_taken_for_an_empty_one(study):
     assert json.loads(path.read_text())[0]["url"].endswith("mirror")
     path.write_text(path.read_text()[:20])
     assert "list of the study's mirrors, is damaged" in run(study, "push", status=1)
+
+
+def test_purged_data_goes_from_the_draft_of_a_push_that_a_restart_ended(
+    study, tmp_path, monkeypatch
+):
+    def die_with_a_draft():
+        def rename(path, target):
+            if target.name == FIRST:
+                os.kill(os.getpid(), signal.SIGKILL)
+            real(path, target)
+
+        real, store.disk.rename = store.disk.rename, rename
+        locks._this_boot = lambda: "an earlier boot"
+        study.push()
+
+    in_child(die_with_a_draft)
+    (draft,) = tmp_path.glob("mirror/.hvti-*/copy")
+    purged(study)
+    monkeypatch.setattr(locks, "SILENT_SECONDS", 0.02)
+    study.push()
+    assert not draft.exists() and not list(tmp_path.glob("mirror/.hvti-*"))
