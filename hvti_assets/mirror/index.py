@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -317,11 +318,12 @@ def left_out_notice(address: Address, index: Index) -> str | None:
 
 def require_never_pushed(address: Address, root: Path) -> None:
     """Refuse to take a place with no index for a new mirror, if the study has pushed to it."""
-    if any(address.is_at(known.url) for known in known_mirrors(root)):
+    given = address.link or address.url
+    if any(address.is_at(known.url) or known.link == given for known in known_mirrors(root)):
         raise HvtiError(
             f"The mirror {address} is gone: this study has been pushed there, and it has no "
             f"{MIRROR_INDEX_NAME}. If its drive is not mounted, mount it. If the mirror is lost "
-            "for good, start it again with `hvti push --afresh`."
+            f"for good, start it again with `hvti push {shlex.quote(given)} --afresh`."
         )
 
 

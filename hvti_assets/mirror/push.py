@@ -211,7 +211,9 @@ class _Push:
             holds = None if own.holds is None else sorted(data.union(own.holds))
         elif not is_done and self.old.holds_a_study:
             holds = None
-        mirrors = sorted([*others, KnownMirror(url=address.url, holds=holds)], key=lambda m: m.url)
+        link = address.link or (own.link if own else None)
+        noted = KnownMirror(url=address.url, holds=holds, link=link)
+        mirrors = sorted([*others, noted], key=lambda mirror: mirror.url)
         self.new.mirrors = [mirror.url for mirror in mirrors]
         if mirrors != known and os.access(root, os.W_OK):
             save_mirrors(root, mirrors)

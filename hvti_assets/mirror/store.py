@@ -42,6 +42,8 @@ class Address:
     path: str
     """A folder's absolute path, or a bucket and the path inside it."""
     options: dict[str, str] = field(default_factory=dict)
+    link: str | None = field(default=None, compare=False)
+    """A folder's path as it was given, if that led through a symbolic link."""
 
     def __str__(self) -> str:
         return self.path if self.scheme == "file" else f"{self.scheme}://{self.path}"
@@ -119,7 +121,8 @@ def _folder_url(url: str) -> Address:
 
 
 def _folder(path: Path) -> Address:
-    return Address("file", str(path.resolve()))
+    given, resolved = os.path.abspath(path), str(path.resolve())  # noqa: PTH100
+    return Address("file", resolved, link=None if given == resolved else given)
 
 
 def _unusable(cause: str) -> HvtiError:

@@ -25,6 +25,8 @@ class KnownMirror(BaseModel, defer_build=True):
     """A folder's path, or a bucket's URL with its options. It never has credentials."""
     holds: list[str] | None = None
     """The `data_of` all that may be there. None where that is not known."""
+    link: str | None = None
+    """A path that led to it through a symbolic link, which may go when its drive does."""
 
 
 _LIST = TypeAdapter(list[KnownMirror])

@@ -193,3 +193,15 @@ def test_purged_data_goes_from_the_draft_of_a_push_that_a_restart_ended(
     monkeypatch.setattr(locks, "SILENT_SECONDS", 0.02)
     study.push()
     assert not draft.exists() and not list(tmp_path.glob("mirror/.hvti-*"))
+
+
+def test_a_mirror_behind_a_link_on_its_own_drive_is_gone_with_that_drive(study, tmp_path):
+    drive = tmp_path / "drive"
+    (drive / "2026").mkdir(parents=True)
+    (drive / "current").symlink_to("2026")
+    study.push(place := drive / "current/valve")
+    study.push(drive / "2026/valve")
+    drive.rename(tmp_path / "unmounted")
+    drive.mkdir()
+    assert f"`hvti push {place} --afresh`" in run(study, "push", place, status=1)
+    assert list(drive.iterdir()) == []
