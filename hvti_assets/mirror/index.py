@@ -90,6 +90,13 @@ class Index(BaseModel, defer_build=True):
     """Every place that the study was known to have been pushed to."""
     objects: dict[Checksum, Stored] = {}
 
+    def sidecar_checksum(self, file: "Registered") -> str:
+        """R records none, so the mirror's sidecar serves if it goes with the very same cut."""
+        if file.sha256 or file.version is None:
+            return ""
+        is_same_cut = self.files.get(file.version.parquet) == file.version.sha256
+        return self.files.get(file.name, "") if is_same_cut else ""
+
     @property
     def holds_a_study(self) -> bool:
         """False until a first push has finished."""

@@ -238,7 +238,10 @@ class _Push:
                 self._copy(name, content, checksum, Path(content.name))
         except PermissionError:
             self.new.files.pop(name, None)
-            self.new.left_out.append(name)
+            if (pushed := self.old.sidecar_checksum(file)) and self._keep(pushed):
+                self.new.files[name] = pushed
+            else:
+                self.new.left_out.append(name)
         except IntegrityError as error:
             step = (
                 "If it is lost for good, withdraw and purge its version."

@@ -152,16 +152,10 @@ class Fetcher:
         copies, deadline = [], time.monotonic() + _ROUND_SECONDS
         while lost and time.monotonic() < deadline:
             file = lost.popleft()
-            checksum = file.sha256 or self._sidecar_checksum(file)
+            checksum = file.sha256 or self.index.sidecar_checksum(file)
             with self.going_on_without(file.name):
                 copies.append((file, checksum, self._fetch(file.name, checksum, staging)))
         return copies
-
-    def _sidecar_checksum(self, file: Registered) -> str:
-        """R records none, so the mirror's sidecar serves if it goes with the very same cut."""
-        assert file.version is not None
-        is_same_cut = self.index.files.get(file.version.parquet) == file.version.sha256
-        return self.index.files.get(file.name, "") if is_same_cut else ""
 
     def _fetch(self, name: str, checksum: str, staging: Path) -> Path:
         copy = create_private(staging / f"fetched-{Path(name).name}")

@@ -5,12 +5,14 @@ import os
 import stat
 
 import pytest
+import yaml
 
 import hvti_assets as hvti
 from hvti_assets.registering.file_arrivals import FileArrival
 from tests.masters.master_site import Site
 from tests.support.accounts import ALICE, BOB, OUTSIDE, TEAM, give_to_team, in_child, needs_accounts
-from tests.support.studies import command, make_study, patients, rebuild
+from tests.support.r_study import write_manifest
+from tests.support.studies import command, make_study, patients, rebuild, sha256
 
 pytestmark = [needs_accounts, pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")]
 
@@ -191,6 +193,24 @@ def test_bob_pushes_and_restores_all_but_a_file_that_is_closed_to_him(drive):
     assert len(hvti.open_study(root).load("echo")) == 25
     run(ALICE, "restore", "--study", root)
     assert "0 PENDING, 0 FAIL" in run(ALICE, "verify", "--mirror", "--study", root)
+
+
+def test_bobs_push_keeps_the_mirrors_copy_of_a_sidecar_that_r_closed_to_him(drive):
+    root = make_study(drive / "study", pipeline={"mirror": "../mirror"})
+    folder = root / "datasets"
+    patients(16).to_parquet(cut := folder / "adults.parquet")
+    parent = {"file": "built.sas7bdat", "sha256": sha256(folder / "built.sas7bdat")}
+    keys = {"parent": parent, "declaration_sha256": "0" * 64, "counts": {"n": 16}}
+    (sidecar := folder / "adults.set.yml").write_text(yaml.safe_dump(keys))
+    entry = {"file": cut.name, "source": "analysis set adults of built.sas7bdat", "n_rows": 16}
+    write_manifest(root, parent, entry | {"sha256": sha256(cut)})
+    (drive / "mirror").mkdir()
+    give_to_team(root), give_to_team(drive / "mirror")
+    sidecar.chmod(0o600)
+    assert "lacks adults.set.yml" in run(BOB, "push", "--study", root, status=1)
+    run(ALICE, "push", "--study", root)
+    assert "up to date" in run(BOB, "push", "--study", root)
+    assert list(drive.glob("mirror/files/*/adults.set.yml"))
 
 
 def test_a_query_that_is_closed_to_bob_does_not_stop_his_push(drive):
