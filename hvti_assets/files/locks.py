@@ -108,8 +108,9 @@ def host_of(folder: Path) -> str:
 
 @cache
 def _this_boot() -> str:
-    boot = Path("/proc/sys/kernel/random/boot_id")  # Two hosts may have one name.
-    return f"{socket.gethostname()} {boot.read_text() if boot.exists() else ''}"
+    """Two hosts may have one name, and containers with many names share their kernel's locks."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return boot.read_text() if boot.exists() else socket.gethostname()
 
 
 def write_pulse(file: BinaryIO) -> None:

@@ -228,3 +228,17 @@ def test_another_hosts_scratch_folder_goes_only_once_its_pulse_has_stood_still(h
         monkeypatch.setattr(staging, "ABANDONED_SECONDS", 0.4)
         assert [path.name for path in abandoned(hosts.b)] == [dead.name]
         assert [path.name for path in hosts.disk.iterdir()] == [live.name]
+
+
+def test_a_container_with_another_name_on_this_kernel_is_this_host(tmp_path, monkeypatch):
+    def die():
+        locks._this_boot.cache_clear()
+        locks.socket.gethostname = lambda: "container"
+        with staging_in(tmp_path), locks.locked(tmp_path / "lock"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    in_child(die)
+    monkeypatch.setattr(locks, "WAIT_SECONDS", 5)
+    with locks.locked(tmp_path / "lock"):
+        assert len(list(abandoned(tmp_path))) == 1
+    assert list(tmp_path.glob(".hvti-*")) == []
