@@ -43,7 +43,7 @@ from hvti_assets.registry.config import CONFIG_NAME, StudyConfig, read_config
 from hvti_assets.registry.git import GitError, repository_of, run_git
 from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, Layout, find_layout, find_root
 from hvti_assets.registry.manifest import Manifest
-from hvti_assets.registry.mirrors import MIRRORS_NAME, KnownMirror, data_in, save_mirrors
+from hvti_assets.registry.mirrors import KnownMirror, data_in, known_mirrors, save_mirrors
 from hvti_assets.registry.stored import open_checked, read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.transaction import transaction
@@ -313,10 +313,9 @@ class _Restore:
         """Put them in a folder of their own, since only a person can tell which is right."""
         name, address = Path(name).as_posix(), self.store.address
         if name not in self.index.earlier:
-            others = listing(list(self.index.earlier)) or "no file"
-            raise HvtiError(
-                f"The mirror {address} has no earlier copy of {name}. It has some of {others}."
-            )
+            others = listing(list(self.index.earlier))
+            advice = f" It has some of {others}." if others else ""
+            raise HvtiError(f"The mirror {address} has no earlier copy of {name}.{advice}")
         self.root.mkdir(parents=True, exist_ok=True)
         for number, copy in enumerate(self.index.earlier[name], 1):
             label = f"{number}-until-{re.sub(r'[^0-9]', '', copy.until)[:8]}-{Path(name).name}"
@@ -331,15 +330,21 @@ class _Restore:
 
     def _restore_list_of_mirrors(self, study: StudyFolder) -> None:
         """What the other places hold is not known, so they count as holding everything."""
-        if disk.is_on_server(self.root / MIRRORS_NAME) or not os.access(self.root, os.W_OK):
-            return
         address = self.store.address
-        mirrors = [KnownMirror(url=url) for url in self.index.mirrors if not address.is_at(url)]
+        try:
+            is_known = any(address.is_at(mirror.url) for mirror in known_mirrors(self.root))
+        except HvtiError as error:
+            self.record.notes.append(str(error))
+            return
+        if is_known or not os.access(self.root, os.W_OK):
+            return
         is_in_step = self.index.events == events(study.manifest)
         holds = sorted(data_in(study.manifest)) if is_in_step else None
-        mirrors.append(KnownMirror(url=address.url, holds=holds))
         with one_push_at_a_time(self.root):
-            save_mirrors(self.root, mirrors)
+            known = known_mirrors(self.root) or [KnownMirror(url=url) for url in self.index.mirrors]
+            others = [mirror for mirror in known if not address.is_at(mirror.url)]
+            noted = KnownMirror(url=address.url, holds=holds, link=address.link)
+            save_mirrors(self.root, [*others, noted])
 
     def _usable_config(self) -> StudyConfig | None:
         with suppress(HvtiError, FileNotFoundError):

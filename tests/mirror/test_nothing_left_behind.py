@@ -205,3 +205,12 @@ def test_a_mirror_behind_a_link_on_its_own_drive_is_gone_with_that_drive(study, 
     drive.mkdir()
     assert f"`hvti push {place} --afresh`" in run(study, "push", place, status=1)
     assert list(drive.iterdir()) == []
+
+
+def test_a_purge_names_a_mirror_that_the_study_has_only_restored_from(study, tmp_path):
+    study.push(tmp_path / "first")
+    (study.root / ".hvti-mirrors.json").unlink()  # Release 0.2.0 kept no list.
+    study.push()
+    hvti.restore_study(study.root, tmp_path / "first")
+    assert f"`hvti push {tmp_path / 'first'}`" in purged(study)
+    assert sorted(listed(study)) == [str(tmp_path / "first"), str(tmp_path / "mirror")]
