@@ -52,7 +52,7 @@ lint: .venv/.has-test
 	$(BIN)/mypy
 
 bench: .venv/.has-bench .venv/peers
-	$(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(or $(ARGS),--write docs/performance.md)
 
 .venv/peers: benchmarks/peers.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --upgrade --target $@ --requirement $<

@@ -1,3 +1,4 @@
+import compileall
 import os
 import platform
 import re
@@ -11,14 +12,14 @@ from pathlib import Path
 import click
 
 from benchmarks.gate import gate
-from benchmarks.growth import by_count, by_rows
+from benchmarks.growth import by_age, by_count, by_rows
 from benchmarks.measure import Bench
 from benchmarks.orchestration import dagster
-from benchmarks.sas import sas, shapes
+from benchmarks.sas import memory, sas, shapes
 from benchmarks.tables import loading, tables
 
-USUAL = (sas, tables, by_rows, by_count)
-PARTS = {part.__name__: part for part in (*USUAL, gate, loading, dagster, shapes)}
+USUAL = (sas, shapes, tables, by_age, by_rows, by_count)
+PARTS = {part.__name__: part for part in (*USUAL, gate, memory, loading, dagster)}
 PACKAGES = ("pandas", "pyarrow", "pyreadstat", "numba", "duckdb", "dagster", "sas7bdat-cli")
 
 
@@ -38,12 +39,15 @@ PACKAGES = ("pandas", "pyarrow", "pyreadstat", "numba", "duckdb", "dagster", "sa
     help="Also put the tables in this page, between their markers.",
 )
 def main(parts: tuple[str, ...], gb: float, runs: int, peers: Path, write: Path | None) -> None:
-    """Run some benchmarks, or the usual four. They need 7 times --gb of temporary disk."""
+    """Run some benchmarks, or the usual six. They need 7 times --gb of temporary disk."""
     chosen = [PARTS[name] for name in parts] or list(USUAL)
     if sas in chosen and not (peers / "datacompy").is_dir():
         raise click.ClickException(
             f"datacompy is missing. Run: pip install --target {peers} -r benchmarks/peers.txt"
         )
+    compileall.compile_dir(
+        Path(__file__).parents[1] / "hvti_assets", quiet=1
+    )  # As installing does.
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     releases = ", ".join(f"{name} {version(name)}" for name in PACKAGES)
     show("machine", f"{machine}, {releases}.", write)

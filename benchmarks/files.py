@@ -18,6 +18,7 @@ SHAPES = {
     "wide": (30_000, 120, 220, 20, 35, 5),
     "text": (60_000, 4, 4, 2, 20, 20),
     "random": (30_000, 200, 0, 0, 0, 0),
+    "usual": (6_000, 60, 85, 10, 18, 2),
     "narrow": (600_000, 1, 1, 1, 1, 0),
 }
 COMPRESSIONS = {"plain": {}, "RLE": {"row_compress": True}, "RDC": {"compress": True}}

@@ -10,7 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.measure import (
+    BIN,
     SETTLE_SECONDS,
+    TARGET_HEADINGS,
     Bench,
     Cost,
     at_most,
@@ -19,9 +21,10 @@ from benchmarks.measure import (
     hvti,
     markdown,
     new_study,
+    run,
 )
 from benchmarks.sas import write_sas
-from benchmarks.studies import write_inbox
+from benchmarks.studies import write_inbox, write_table
 
 HEADINGS = ("Work", "Through", "At one size", "At ten times", "Ratio", "Target", "")
 MOST_GROWTH = 12
@@ -172,3 +175,51 @@ def by_count(bench: Bench) -> str:
         row("Status of 5 studies", groups, command("status"), copies=False),
     ]
     return markdown(HEADINGS, rows)
+
+
+def by_age(bench: Bench) -> str:
+    """Time a monthly sync early and late, and count one registration's calls to the drive."""
+    study, due = bench.folder / "monthly", {}
+    for month in range(1, 25):
+        if month in (3, 24):
+            hvti(study, "sync")
+        call("studies", "deliver_month", study, month, 40)
+        if month in (3, 24):
+            due[month] = Path(shutil.copytree(study, bench.folder / f"month{month}"))
+
+    def sync(month: int) -> Cost:
+        """The inbox stays where it is, since a month-old file's hash is remembered."""
+        for name in ("manifest.yaml", "00_datasets"):
+            subprocess.run(["rm", "-rf", due[month] / name], check=True)
+            subprocess.run(
+                ["cp", "-a", bench.folder / f"before{month}" / name, due[month]], check=True
+            )
+        return hvti(due[month], "sync")
+
+    for month, root in due.items():
+        shutil.copytree(root, bench.folder / f"before{month}")
+        sync(month)
+    early, late = bench.medians(partial(sync, 3), partial(sync, 24))
+    rows: list[list[object]] = [
+        [
+            "A monthly `sync` of 40 tables, in month 24",
+            late,
+            f"in month 3: {early}",
+            *at_most(late.seconds / early.seconds, 1.5),
+        ]
+    ]
+    if shutil.which("strace"):
+        few, many = (_count_calls(bench, n_tables) for n_tables in (30, 300))
+        work = "File system calls to register one table among 300"
+        rows.append([work, f"{many:,}", f"among 30: {few:,}", *at_most(many / few, 2)])
+    return markdown(TARGET_HEADINGS, rows)
+
+
+def _count_calls(bench: Bench, n_tables: int) -> int:
+    """On a share, each call that names something in the study may be a round trip."""
+    hvti(study := write_inbox(bench.folder / f"calls{n_tables}", n_tables), "sync")
+    write_table(study / "input_files/t0.csv", 8)
+    trace = bench.folder / "trace"
+    tracer = ("strace", "-f", "-y", "-e", "trace=%file,%desc", "-o", trace)
+    run(*tracer, BIN / "hvti", "register", "t0", "--study", study)
+    return sum(str(study) in line for line in trace.read_text(errors="replace").splitlines())

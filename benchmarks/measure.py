@@ -124,5 +124,6 @@ def at_most(ratio: float, target: float) -> list[str]:
 
 
 def markdown(headings: Iterable[str], rows: list[list[object]]) -> str:
-    cells = [[str(cell) for cell in row] for row in rows]
-    return tabulate(cells, list(headings), "github", disable_numparse=True)
+    headings = list(headings)
+    cells = [[*map(str, row), *[""] * (len(headings) - len(row))] for row in rows]
+    return tabulate(cells, headings, "github", disable_numparse=True)

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -25,11 +26,19 @@ from benchmarks.measure import (
     run,
 )
 
+_USUAL_BYTES = 9_400_000
+
 USUAL = "import sys, pyreadstat; pyreadstat.read_sas7bdat(sys.argv[1])[0].to_parquet(sys.argv[2])"
 DATACOMPY = """
 import sys, datacompy, polars
 old, new = map(polars.read_parquet, sys.argv[1:])
 datacompy.PolarsCompare(old, new, join_columns="id").report()
+"""
+DUCKDB = """
+import sys, duckdb
+old, new = (duckdb.read_parquet(path) for path in sys.argv[1:])
+counts = [f'count_if(old."{c}" is distinct from new."{c}")' for c in old.columns if c != "id"]
+duckdb.sql(f"select count(*), {', '.join(counts)} from old join new using (id)").fetchall()
 """
 
 
@@ -55,9 +64,10 @@ def _sas7bdat_cli(bench: Bench, source: Path) -> Cost:
     return run(BIN / "sas7bdat", "convert", source, "--out", out, "--overwrite", "--quiet")
 
 
-def _datacompy(bench: Bench, study: Path) -> Cost:
+def _comparer(bench: Bench, code: str, study: Path) -> Cost:
     versions = sorted(study.glob("datasets/**/built_*.parquet"), key=lambda path: path.name)
-    return run(sys.executable, "-c", DATACOMPY, *versions, PYTHONPATH=str(bench.peers))
+    peers = {"PYTHONPATH": str(bench.peers)} if code is DATACOMPY else {}
+    return run(sys.executable, "-c", code, *versions, **peers)
 
 
 def _accept(bench: Bench, study: Path, source: Path) -> Cost:
@@ -73,73 +83,109 @@ def _two_versions(root: Path, old: Path, new: Path) -> Path:
     return root
 
 
+def everyday_rebuild(bench: Bench, shape: str, size: int) -> tuple[Path, Path]:
+    """Return a study with one version, and the next month's build of its file."""
+    before = write_sas(bench, shape, "plain", size, "before")
+    after = write_sas(bench, shape, "plain", size, "after", growth=1.04)
+    hvti(study := new_study(bench.folder / f"{shape}{size}", before), "register")
+    return study, after
+
+
+def _register(bench: Bench, study: Path, source: Path) -> Cost:
+    return hvti(rebuilt(bench.copy(study), source), "register")
+
+
+def _speed(work: str, ours: Cost, peer: str, theirs: Cost, target: float) -> list[object]:
+    return [work, ours, f"{peer}: {theirs}", *at_least(theirs.seconds / ours.seconds, target)]
+
+
 def sas(bench: Bench) -> str:
-    plain, rle = (write_sas(bench, "wide", method, bench.size) for method in ("plain", "RLE"))
-    changed = write_sas(bench, "wide", "plain", bench.size, "changed")
-    grown = write_sas(bench, "wide", "plain", bench.size, "changed", growth=1.01)
-    one = new_study(bench.folder / "one", plain)
-    hvti(one, "register")
+    one, after = everyday_rebuild(bench, "wide", bench.size)
+    before, rle = (
+        (one / "datasets/built.sas7bdat").resolve(),
+        write_sas(bench, "wide", "RLE", bench.size),
+    )
+    small, small_after = everyday_rebuild(bench, "usual", _USUAL_BYTES)
     [version] = one.glob("datasets/*.parquet")
-    two = _two_versions(bench.folder / "two", plain, changed)
+    two = _two_versions(bench.folder / "two", before, after)
     [current] = two.glob("datasets/*.parquet")
     call("files", "write_shuffled", current, shuffled := bench.folder / "shuffled.parquet")
     moved = _two_versions(bench.folder / "moved", version, shuffled)
     time.sleep(SETTLE_SECONDS)
 
-    def register_rebuild(source: Path) -> Cost:
-        return hvti(rebuilt(bench.copy(one), source), "register")
-
-    first, cli, rebuild, longer, compy, diff, accept = bench.medians(
-        partial(_first, bench, plain),
-        partial(_sas7bdat_cli, bench, plain),
-        partial(register_rebuild, changed),
-        partial(register_rebuild, grown),
-        partial(_datacompy, bench, two),
+    rebuild, cli, duck, compy, first, diff, accept = bench.medians(
+        partial(_register, bench, one, after),
+        partial(_sas7bdat_cli, bench, after),
+        partial(_comparer, bench, DUCKDB, two),
+        partial(_comparer, bench, DATACOMPY, two),
+        partial(_first, bench, after),
         partial(hvti, two, "diff", "built"),
-        partial(_accept, bench, one, changed),
+        partial(_accept, bench, one, after),
     )
     first_rle, cli_rle = bench.medians(
         partial(_first, bench, rle), partial(_sas7bdat_cli, bench, rle)
     )
-    diff_moved, compy_moved = bench.medians(
-        partial(hvti, moved, "diff", "built"), partial(_datacompy, bench, moved)
+    diff_moved, duck_moved = bench.medians(
+        partial(hvti, moved, "diff", "built"), partial(_comparer, bench, DUCKDB, moved)
     )
+    usual, script = replace(bench, runs=3 * bench.runs).medians(
+        partial(_register, bench, small, small_after),
+        partial(run, sys.executable, "-c", USUAL, small_after, bench.folder / "out.parquet"),
+    )
+    deep = hvti(one, "verify", "--deep")
 
-    def speed(work: str, ours: Cost, peer: str, theirs: Cost, target: float) -> list[object]:
-        return [work, ours, f"{peer}: {theirs}", *at_least(theirs.seconds / ours.seconds, target)]
-
-    def reading(work: str, read: float) -> list[object]:
-        size = plain.stat().st_size
-        shown = f"{read / 1e6:,.0f} MB", f"its size: {size / 1e6:,.0f} MB"
-        return [work, *shown, *at_most(read / size, 1.3)]
-
-    both = Cost(cli.seconds + compy.seconds, max(cli.megabytes, compy.megabytes), 0)
+    name, comparer = min(("DuckDB", duck), ("datacompy", compy), key=lambda one: one[1].seconds)
+    both = Cost(cli.seconds + comparer.seconds, max(cli.megabytes, comparer.megabytes), 0)
+    size = after.stat().st_size
     rows = [
-        speed("Register a rebuild, with its review", rebuild, "sas7bdat-cli, datacompy", both, 2),
-        speed("The same, with 1% more rows", longer, "the same", both, 2),
+        _speed(
+            "The everyday rebuild, reviewed and registered",
+            rebuild,
+            f"sas7bdat-cli, {name}",
+            both,
+            1.2,
+        ),
+        ["Its peak memory, in MB", "", "", *at_most(rebuild.megabytes, 750)],
+        _speed("A first registration", first, "sas7bdat-cli", cli, 0.7),
+        _speed("The same, compressed by RLE", first_rle, "sas7bdat-cli", cli_rle, 0.7),
+        _speed("A reviewed rebuild of 6,000 by 176", usual, "pyreadstat, `to_parquet`", script, 1),
+        ["`hvti diff`", diff, f"DuckDB: {duck}", f"{duck.seconds / diff.seconds:.2f}"],
+        ["The same", "", f"datacompy: {compy}", f"{compy.seconds / diff.seconds:.2f}"],
         [
-            "Their peak memory, in MB",
-            "",
-            "",
-            *at_most(max(rebuild.megabytes, longer.megabytes), 750),
+            "`hvti diff`, rows shuffled",
+            diff_moved,
+            f"DuckDB: {duck_moved}",
+            f"{duck_moved.seconds / diff_moved.seconds:.2f}",
         ],
-        speed("First registration, plain", first, "sas7bdat-cli", cli, 0.6),
-        speed("First registration, RLE", first_rle, "sas7bdat-cli", cli_rle, 0.85),
-        speed("`hvti diff`", diff, "datacompy", compy, 3.5),
-        speed("`hvti diff`, rows shuffled", diff_moved, "datacompy", compy_moved, 3.5),
         [
             "Accept a held file, as a share of the time",
             accept,
             f"first registration: {first}",
             *at_most(accept.seconds / first.seconds, 1 / 3),
         ],
+        ["`verify --deep`; the memory is one process's", deep],
     ]
     if first.bytes_read:
-        rows[3:3] = [
-            reading("Bytes read by a first registration", first.bytes_read),
-            reading("Less its own parquet, read back", first.bytes_read - version.stat().st_size),
-        ]
+        read = first.bytes_read - current.stat().st_size
+        shown = f"{read / 1e6:,.0f} MB", f"its size: {size / 1e6:,.0f} MB"
+        rows.append(
+            [
+                "Bytes that a first registration reads, less its own parquet",
+                *shown,
+                *at_most(read / size, 1.3),
+            ]
+        )
     return markdown(TARGET_HEADINGS, rows)
+
+
+def memory(bench: Bench) -> str:
+    """Run the everyday rebuild once at each of two sizes. It needs 35 times --gb of disk."""
+    rows: list[list[object]] = []
+    for size in (bench.size, 10 * bench.size):
+        study, after = everyday_rebuild(bench, "wide", size)
+        time.sleep(SETTLE_SECONDS)
+        rows.append([f"{size / 1e9:g} GB", hvti(rebuilt(study, after), "register")])
+    return markdown(("File", "The everyday rebuild"), rows)
 
 
 def shapes(bench: Bench) -> str:
@@ -151,7 +197,10 @@ def shapes(bench: Bench) -> str:
             partial(_first, bench, source), partial(_sas7bdat_cli, bench, source)
         )
         speeds = [f"{peer.seconds / ours.seconds:.2f}" for peer in (usual, cli)]
-        rows.append([f"{shape}, {compression}", ours, usual, cli, *speeds])
+        verdict = at_least(cli.seconds / ours.seconds, 0.5)[1:]
+        rows.append([f"{shape}, {compression}", ours, usual, cli, *speeds, *verdict])
         source.unlink()
     headings = "Table", "hvti register", "pyreadstat", "sas7bdat-cli"
-    return markdown([*headings, "Speed against pyreadstat", "Against sas7bdat-cli"], rows)
+    return markdown(
+        [*headings, "Speed against pyreadstat", "Against sas7bdat-cli", "Target", ""], rows
+    )

@@ -19,7 +19,7 @@ data {size}
 """
 
 
-def _write_table(path: Path, number: int) -> None:
+def write_table(path: Path, number: int) -> None:
     path.write_text("id,x\n" + "".join(f"{row},{row + number % 2}\n" for row in range(number + 5)))
     day = time.time() - 86_400 + number
     os.utime(path, (day, day))
@@ -30,7 +30,7 @@ def write_inbox(root: Path, tables: int) -> Path:
     keys = "".join(f"    t{number}: {{key: id}}\n" for number in range(tables))
     (root / "_study.yml").write_text(f"study: Benchmark\npipeline:\n  datasets:\n{keys}")
     for number in range(tables):
-        _write_table(root / f"input_files/t{number}.csv", number % 5)
+        write_table(root / f"input_files/t{number}.csv", number % 5)
     return root
 
 
@@ -65,7 +65,7 @@ def write_versions(folder: str, count: str) -> None:
 
     root = Path(folder)
     (root / "datasets/_archive").mkdir(parents=True)
-    _write_table(root / "datasets/built.csv", 0)
+    write_table(root / "datasets/built.csv", 0)
     config = "study: Benchmark\nbuilt: built.csv\npipeline:\n  datasets: {built: {key: id}}\n"
     (root / "_study.yml").write_text(config)
     first = Path(str(open_study(root).register("built").version)).stem

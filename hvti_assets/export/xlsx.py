@@ -11,8 +11,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from openpyxl import load_workbook
-from openpyxl.utils import get_column_letter
 
 from hvti_assets.export.delimited import as_seconds
 from hvti_assets.export.table import (
@@ -201,6 +199,8 @@ def _moments(name: str, values: pa.Array) -> pa.Array:
 
 
 def _rows_xml(columns: Sequence[pa.Array], first: int) -> bytes:
+    from openpyxl.utils import get_column_letter
+
     numbers = pa.array(np.arange(first, first + len(columns[0]))).cast(pa.string())
     cells = [
         _join(f'<c r="{get_column_letter(place)}', numbers, *_cell_xml(values)).fill_null("")
@@ -232,6 +232,8 @@ def _cell_xml(values: pa.Array) -> tuple[str, pa.Array, str]:
 def _read_back(
     path: Path, names: list[str], types: Sequence[pa.DataType]
 ) -> Iterator[list[pa.Array]]:
+    from openpyxl import load_workbook
+
     try:
         with closing(load_workbook(path, read_only=True)) as book:
             rows = book.worksheets[0].iter_rows(max_col=len(names), values_only=True)

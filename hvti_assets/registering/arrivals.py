@@ -127,7 +127,8 @@ class Arrival(ABC):
         """Return what a conversion would give as its source's checksum, without converting."""
 
     @abstractmethod
-    def convert(self, scratch: Path, progress: Progress) -> Conversion: ...
+    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
+        """With `to_compare`, it is read back when it is first opened, and not before."""
 
     @abstractmethod
     def access(self) -> Access:
@@ -249,7 +250,7 @@ class DatasetArrival(Arrival):
                 f"The reader has changed: R read {self.current.parquet}. R keeps blank text as "
                 '"", 007 as 7 and ISO dates as text, so some differences may not be in the data.'
             )
-        alongside = {**self.alongside, self.name: conversion.converted}
+        alongside = {**self.alongside, self.name: replace(conversion.converted, unchecked=None)}
         review.add_checks(check_table(self.study, self.dataset, table, alongside))
         if review.old:
             self._add_effect_on_sets(review, table)
@@ -381,7 +382,7 @@ class QueryArrival(_DerivedArrival):
         """Whether the current version is of another query or of other inputs."""
         return self.checksum() != self.dataset.registered_sha256
 
-    def convert(self, scratch: Path, progress: Progress) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
         with self.bound("recent") as table:
             return Conversion(convert_table(table, scratch, progress, self.checksum()))
 
@@ -422,7 +423,7 @@ class FrameArrival(_DerivedArrival):
     def checksum(self) -> None:
         return None
 
-    def convert(self, scratch: Path, progress: Progress) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
         converted = convert_table(self._table, scratch, progress, "")
         source_sha256 = self._made_from(converted.sha256)
         return Conversion(replace(converted, source_sha256=source_sha256))

@@ -63,10 +63,11 @@ class _FromFile(Arrival):
     def access(self) -> Access:
         return self.table.access_from([self.delivery.path])
 
-    def convert(self, scratch: Path, progress: Progress) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
         started, delivery = time.time_ns(), self.delivery
+        options = replace(self.options, progress=progress)
         with delivery.as_plain_file(scratch, self.options) as source:
-            converted = convert(source, scratch, replace(self.options, progress=progress))
+            converted = convert(source, scratch, options, checks_on_opening=to_compare)
             size = float(source.stat().st_size)
             facts = FileFacts(
                 source_size=size,

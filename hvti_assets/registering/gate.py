@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -166,8 +166,9 @@ def discard(arrival: Arrival) -> None:
 
 def discard_all_but(folder: Path, slots: Iterable[str]) -> None:
     """Remove what was kept for files that wait no longer."""
-    waiting = set(slots)
-    _remove(folder, [path for path in _files(folder) if path.name[:16] not in waiting])
+    files = _files(folder)
+    waiting = set(slots) if files else set()  # Finding them asks the drive about every table.
+    _remove(folder, [path for path in files if path.name[:16] not in waiting])
 
 
 def kept_files(folder: Path, checksums: Iterable[str | None]) -> list[Path]:
@@ -319,7 +320,7 @@ def _examine(
 ) -> tuple[Conversion, Review, Review]:
     """Return the conversion, its comparison with the current version, and the whole review."""
     reused = kept.conversion() if kept else None
-    conversion = reused or arrival.convert(scratch, progress)
+    conversion = reused or arrival.convert(scratch, progress, to_compare=bool(arrival.current))
     converted = conversion.converted
     with open_converted(converted) as table:
         if kept and reused and kept.is_review_current() and not reused.facts.unsure_header:
@@ -335,6 +336,7 @@ def _examine(
             if reason := arrival.must_be_accepted(converted):
                 review.add_alarm("seen_before", reason)
             review.notes += converted.notes
+    conversion = conversion._replace(converted=replace(converted, unchecked=None))
     if conversion.facts.unsure_header:  # This comes last, since any step above may name a column.
         review = comparison = without_names(review, converted)
 

@@ -20,6 +20,7 @@ from hvti_assets.registering.outcome import InboxFile, Outcome, refused_together
 from hvti_assets.registering.pending import pending
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registering.staleness import Staleness
+from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery, delivered, is_present
 from hvti_assets.registry.source import Effort, changed_files
@@ -28,7 +29,7 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import table_of
 from hvti_assets.registry.transaction import clear_leftovers, transaction
 
-_MOST_COMMITS = 20
+_MANY_TABLES, _BATCH_TABLES, _BATCH_SECONDS = 20, 64, 10
 """A commit rewrites the whole manifest, so a study of many tables commits several at a time."""
 
 
@@ -132,15 +133,17 @@ def _jobs(study: StudyFolder, dataset: Dataset, request: Request) -> list[Job]:
 def _run_jobs(study: StudyFolder, jobs: Sequence[Job], request: Request) -> Iterator[Outcome]:
     """Take each job through the gate, with the other tables of any zip that it is in."""
     units = _units(study, jobs, request)
-    size = 1 + len(study.datasets) // _MOST_COMMITS
+    size = 1 if len(study.datasets) < _MANY_TABLES else _BATCH_TABLES
     while units:
         study = study.reread() if study.is_outdated() else study
         outcomes: list[Outcome] = []
         with Batch(study, request) as batch:
-            taken = 0
+            taken, deadline = 0, time.monotonic() + _BATCH_SECONDS
             while units and taken < size and not (taken and _must_wait(study, units[0], batch)):
                 outcomes += _add(study, batch, units.pop(0), request)
                 taken += 1
+                if time.monotonic() > deadline:
+                    break
             outcomes += batch.commit()
         yield from outcomes
 
@@ -184,7 +187,7 @@ def _must_wait(study: StudyFolder, unit: list[Job], batch: Batch) -> bool:
     return any(
         dataset.name in batch.names
         or dataset.parents
-        or dataset.rules.references
+        or not batch.names.isdisjoint(map(canonical, dataset.rules.references.values()))
         or (dataset.entry and dataset.entry.needs_migration)
         for dataset in datasets
     )

@@ -14,6 +14,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePath
 from typing import IO, NamedTuple
 
@@ -157,7 +158,7 @@ class Delivery:
     def dated(self) -> date:
         return self.day or date.fromtimestamp(self.modified())
 
-    @property
+    @cached_property
     def is_packed(self) -> bool:
         return self.member is not None or self.path.suffix.lower() == GZIP
 
@@ -166,18 +167,18 @@ class Delivery:
         """Whether its file may hold other tables, which are then one delivery with it."""
         return self.member is not None or self.sheet is not None
 
-    @property
+    @cached_property
     def file(self) -> str:
         """The table's own file name, once it is unpacked."""
         if self.member is not None:
             return base_name(self.member)
         return self.path.stem if self.is_packed else self.path.name
 
-    @property
+    @cached_property
     def suffix(self) -> str:
         return PurePath(self.file).suffix.lower()
 
-    @property
+    @cached_property
     def label(self) -> str:
         """How messages and the history name it."""
         return self.path.name if self.member is None else f"{self.path.name}/{self.member}"
@@ -242,13 +243,14 @@ class Delivery:
 
 
 def is_ignored(name: str, config: StudyConfig) -> bool:
-    spellings = (name.lower(), Path(name).stem.lower())
     return any(
-        fnmatchcase(s, pattern.lower()) for s in spellings for pattern in config.pipeline.ignore
+        fnmatchcase(spelling.lower(), pattern.lower())
+        for pattern in config.pipeline.ignore
+        for spelling in (name, Path(name).stem)
     )
 
 
-def delivered(folder: Path, config: StudyConfig) -> list[Path]:
+def delivered(folder: Path, config: StudyConfig, only_files: bool = False) -> list[Path]:
     """List a folder without its hidden files, lock files, partial downloads and ignored names."""
     found = entries(folder)
     names = {entry.name for entry in found}
@@ -256,6 +258,7 @@ def delivered(folder: Path, config: StudyConfig) -> list[Path]:
         Path(entry)
         for entry in found
         if _may_be_a_table(entry.name, config)
+        and (not only_files or entry.is_file())  # As a rule the listing says so, at no cost.
         # Firefox holds a download's final name with an empty file.
         and not (f"{entry.name}.part" in names and entry.stat().st_size == 0)
     ]
@@ -286,6 +289,7 @@ def _may_be_a_table(name: str, config: StudyConfig) -> bool:
     )
 
 
+@lru_cache(1 << 14)
 def split_date(stem: str) -> tuple[str, date | None]:
     """Split "dm_20260328" into "dm" and its date. Any other stem comes back whole."""
     for found in _DATE.finditer(stem):

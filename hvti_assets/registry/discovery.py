@@ -189,13 +189,13 @@ class _Finder:
         # An inbox that is closed to this account reads as one whose files have left.
         is_open = os.access(self._inbox, os.R_OK | os.X_OK)
         for folder in (self.layout.folder, self._inbox) if is_open else (self.layout.folder,):
-            for path in delivered(folder, self.config):
+            for path in delivered(folder, self.config, only_files=True):
                 suffix, is_new = path.suffix.lower(), path not in declared
-                if folder == self._inbox and is_new and path.is_file():
+                if folder == self._inbox and is_new:
                     yield from self._tables_in(path)
-                elif suffix in SAS_SUFFIXES and is_new and path.is_file():
+                elif suffix in SAS_SUFFIXES and is_new:
                     yield path.stem.lower(), Delivery(path)
-                elif suffix == _WORKBOOK and path.is_file():
+                elif suffix == _WORKBOOK:
                     for name in filter(self._has_sheet, self._claims(Delivery(path))):
                         if name not in self.found or self.found[name].source != path:
                             yield name, Delivery(path)

@@ -311,6 +311,8 @@ class Side:
         missing = Counter(dict.fromkeys(uncounted, 0))
         picker = None if self._sampled_rows is None else Picker(self._sampled_rows)
         for window, rows in enumerate(read_windows(self._reader(), columns, self.size)):
+            if self.table.witness:
+                self.table.witness(window * self.size, rows)
             if picker:
                 picker.see(rows)
             missing.update({name: count_missing(rows[name]) for name in uncounted})

@@ -107,10 +107,18 @@ class Converted:
     """The Arrow file of special missing codes, if the source has any."""
     unsure_header: int | None = None
     bare_na: BareNA | None = None
+    unchecked: CheckedWriter | None = None
+    """Its writer, if the parquet is to be read back when it is opened."""
 
 
-def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
-    """Convert `source` into a scratch folder, refusing it if it changes meanwhile."""
+def convert(
+    source: Path, folder: Path, options: ReadOptions, *, checks_on_opening: bool = False
+) -> Converted:
+    """Convert `source` into a scratch folder, refusing it if it changes meanwhile.
+
+    A caller that will compare the table leaves its reading back to `open_converted`, so that one
+    decoding serves both.
+    """
     watch = _SourceWatch(source, options.progress)
     try:
         table = open_table(source, replace(options, on_hashed=watch.on_hashed))
@@ -118,6 +126,8 @@ def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
     except Exception:
         watch.require_unchanged()
         raise
+    if checks_on_opening:
+        return replace(_converted(table, writer, writer.sha256, watch.checksum()), unchecked=writer)
     with ThreadPoolExecutor(1) as thread:
         hashing = thread.submit(watch.checksum)
         checksum = writer.check()
@@ -189,12 +199,19 @@ def _open_codes(path: Path) -> pa.RecordBatchFileWriter:
 
 @contextmanager
 def open_converted(converted: Converted) -> Iterator[Opened]:
-    with ExitStack() as stack:
-        source = stack.enter_context(pa.OSFile(str(converted.parquet)))
-        file = stack.enter_context(pq.ParquetFile(source))
-        special = converted.special and pa.ipc.open_file(
-            stack.enter_context(pa.OSFile(str(converted.special)))
-        )
-        yield Opened(
-            file, converted.columns, converted.sha256, special, knows_special=True, source=source
-        )
+    writer = converted.unchecked
+    try:
+        with ExitStack() as stack:
+            source = stack.enter_context(pa.OSFile(str(converted.parquet)))
+            file = stack.enter_context(pq.ParquetFile(source))
+            special = converted.special and pa.ipc.open_file(
+                stack.enter_context(pa.OSFile(str(converted.special)))
+            )
+            witness = writer.see if writer else None
+            yield Opened(file, converted.columns, converted.sha256, special, True, source, witness)
+    except (pa.ArrowException, OSError):
+        if writer:  # A file that is not as it was written explains the error.
+            writer.check()
+        raise
+    if writer:
+        writer.check()

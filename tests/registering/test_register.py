@@ -4,11 +4,13 @@ from contextlib import contextmanager
 from datetime import datetime
 
 import pandas as pd
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import hvti_assets as hvti
 from hvti_assets.registering.arrivals import Request
+from hvti_assets.sources.parquet.writer import CheckedWriter
 from tests.support.converting import edit
 from tests.support.studies import (
     configure,
@@ -225,6 +227,30 @@ def test_a_parquet_that_reads_back_wrong_is_not_recorded(tmp_path, monkeypatch):
     with pytest.raises(hvti.HvtiError, match="did not read back"):
         hvti.open_study(make_study(tmp_path)).register("built")
     assert not (tmp_path / "manifest.yaml").exists()
+
+
+@pytest.mark.parametrize("fault", ["a value", "a page"])
+def test_a_rebuild_is_read_back_too_while_it_is_compared(tmp_path, monkeypatch, fault):
+    study = hvti.open_study(make_study(tmp_path))
+    study.register()
+    rebuild(tmp_path)
+    write, close = pq.ParquetWriter.write_table, CheckedWriter.__exit__
+
+    def write_wrongly(self, group, n):
+        write(self, group.set_column(1, group.field(1), pc.add(group["Age"], 1e-13)), n)
+
+    def close_and_damage(self, *error):
+        close(self, *error)
+        with self.path.open("rb+") as file:
+            file.write(b"PAR1" + bytes(40))
+
+    if fault == "a value":
+        monkeypatch.setattr(pq.ParquetWriter, "write_table", write_wrongly)
+    else:
+        monkeypatch.setattr(CheckedWriter, "__exit__", close_and_damage)
+    with pytest.raises(hvti.HvtiError, match="did not read back"):
+        study.register("built")
+    assert len(study.history("built")) == 1
 
 
 def test_a_new_encoding_setting_gives_a_new_version_only_if_the_data_differs(tmp_path):

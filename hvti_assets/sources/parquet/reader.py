@@ -1,7 +1,7 @@
 """Read a parquet file: a registered one, or one that arrives as a source."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -37,6 +37,8 @@ class Opened:
     """False for a file that R wrote, which keeps no special missing codes."""
     source: pa.NativeFile | None = None
     """The bytes that `file` reads."""
+    witness: Callable[[int, pa.Table], None] | None = None
+    """May be shown rows that have been read, with the number of the first."""
 
     @property
     def n_rows(self) -> int:

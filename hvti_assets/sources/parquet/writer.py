@@ -25,6 +25,7 @@ every group in memory, so a master needs large groups."""
 _SAMPLE_ROWS = 1024
 _DICTIONARY_BYTES = 1 << 20
 _WRITE_BYTES = 1 << 20
+_ENCODED_VALUES = 1 << 13
 _CHECKED_BYTES = 2 << 20
 """How much of a row group is read back at a time: little enough to stay in the cache."""
 
@@ -78,6 +79,8 @@ class CheckedWriter:
         self._waiting_bytes = 0
         self._digests: list[list[tuple[int, int]]] = []
         """For each row group, the digests of its columns."""
+        self._seen: set[tuple[int, int]] = set()
+        """The row groups and columns that another reader has shown to be sound."""
         self._open_files = ExitStack()
         self._writer: pq.ParquetWriter | None = None
         self._thread = ThreadPoolExecutor(1)
@@ -124,6 +127,7 @@ class CheckedWriter:
                 use_dictionary=repeating,
                 dictionary_pagesize_limit=max([_DICTIONARY_BYTES, *level_bytes]),
                 write_statistics=False,
+                write_batch_size=_ENCODED_VALUES,
                 data_page_version="1.0",  # Older readers, R's among them, know it best.
             )
             self._open_files.callback(self._writer.close)
@@ -141,30 +145,56 @@ class CheckedWriter:
             self._writer = self._writing = None
             self._open_files.close()
 
+    @property
+    def sha256(self) -> str:
+        return self._checksum.hexdigest()
+
+    def see(self, start: int, rows: pa.Table) -> None:
+        """Be shown rows that were read from the closed file, so that `check` need not read them."""
+        first = -start
+        for group, digests in enumerate(self._digests):
+            size = digests[0][0]
+            for name in rows.column_names if 0 <= first <= len(rows) - size else ():
+                place, column = self.schema.get_field_index(name), rows[name].slice(first, size)
+                is_as_written = column.type == self.schema.field(place).type
+                if is_as_written and _column_digest(column) == digests[place]:
+                    self._seen.add((group, place))
+            first += size
+
     def check(self) -> str:
         """Read the closed file back, compare it with what was written, and return its SHA-256."""
         pa.default_memory_pool().release_unused()
-        with pq.ParquetFile(self.path) as file:
-            metadata = file.metadata
-            shape = metadata.num_rows, metadata.num_row_groups, file.schema_arrow.names
-        sound = shape == (self.n_rows, len(self._digests), self.schema.names)
-        if sound:
-            with ThreadPoolExecutor(2) as threads:
-                groups = range(len(self._digests))
-                sound = all(threads.map(partial(self._matches, metadata), groups))
+        try:
+            sound = self._reads_back()
+        except (pa.ArrowException, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            sound = False
         if not sound:
             raise HvtiError(
                 "The parquet file did not read back as it was written, so nothing was "
                 "recorded. Check the disk, then try again."
             )
-        return self._checksum.hexdigest()
+        return self.sha256
+
+    def _reads_back(self) -> bool:
+        with pq.ParquetFile(self.path) as file:
+            metadata = file.metadata
+            shape = metadata.num_rows, metadata.num_row_groups, file.schema_arrow.names
+        if shape != (self.n_rows, len(self._digests), self.schema.names):
+            return False
+        with ThreadPoolExecutor(2) as threads:
+            return all(threads.map(partial(self._matches, metadata), range(len(self._digests))))
 
     def _matches(self, metadata: pq.FileMetaData, group: int) -> bool:
         digests = self._digests[group]
+        unseen = [place for place in range(len(digests)) if (group, place) not in self._seen]
+        if not unseen:
+            return True
         step = max(1, _CHECKED_BYTES // (8 * metadata.row_group(group).num_rows))
         with pq.ParquetFile(self.path, metadata=metadata, pre_buffer=False) as file:
-            for first in range(0, len(digests), step):
-                places = range(first, min(first + step, len(digests)))
+            for first in range(0, len(unseen), step):
+                places = unseen[first : first + step]
                 part = file.reader.read_row_group(group, places, use_threads=False)
                 for place, stored in zip(places, part.columns, strict=True):
                     column = stored.cast(self.schema.field(place).type)

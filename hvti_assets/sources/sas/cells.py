@@ -91,6 +91,10 @@ class SasFile(ABC):
     check_every_row = False
     """Whether the fast path is unproven on such a file, so pyreadstat must confirm all of it."""
 
+    def __getstate__(self) -> dict[str, object]:
+        """Another process can read reference rows, which need no settings or callbacks."""
+        return {name: value for name, value in vars(self).items() if name != "_options"}
+
     @abstractmethod
     def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
         """Yield all rows in chunks of at most `rows`, or raise FastPathError."""

@@ -1,9 +1,11 @@
 """A SAS file as typed, decoded chunks, cross-checked against pyreadstat."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -41,6 +43,7 @@ _CHECKED_ROWS = 64
 # Larger chunks cost memory; smaller ones cost time, since each column of each is a few calls.
 _CHUNK_BYTES = 42 << 20
 _MAX_CHUNK_ROWS = 1 << 18
+_WORTH_PROCESSES, _MOST_PROCESSES = 3, 4
 _LABEL_WIDTHS = (40, 256)
 _WIDER = {
     pa.timestamp("us"): "timestamp",
@@ -161,9 +164,14 @@ class SasTable(SourceTable):
 
     def _reference_chunks(self) -> Iterator[list[Raw]]:
         total, step = self._file.n_rows, self._chunk_rows
-        for start in range(0, total, step):
-            rows = min(step, total - start)
-            raw = self._file.reference_rows(start, rows)
+        spans = [(start, min(step, total - start)) for start in range(0, total, step)]
+        is_long = len(spans) >= _WORTH_PROCESSES and not self._options.chunk_rows
+        chunks = (
+            _in_processes(self._file, spans)
+            if is_long
+            else starmap(self._file.reference_rows, spans)
+        )
+        for raw, (_, rows) in zip(chunks, spans, strict=True):
             if len(raw) != len(self.columns) or any(len(values) != rows for values in raw):
                 raise damaged(self.path, "it holds fewer rows than it states")
             yield raw
@@ -216,3 +224,21 @@ def _one_ahead(chunks: Iterator[list[Raw]]) -> Iterator[list[Raw]]:
         while (chunk := coming.result()) is not None:
             coming = thread.submit(next, chunks, None)
             yield chunk
+
+
+def _in_processes(file: SasFile, spans: Sequence[tuple[int, int]]) -> Iterator[list[Raw]]:
+    """pyreadstat holds Python's lock. Unlike Python's own pool, this runs no script again."""
+    from loky import ProcessPoolExecutor, cpu_count
+
+    n_workers = min(cpu_count(), _MOST_PROCESSES)
+    pool = ProcessPoolExecutor(n_workers, timeout=10)  # Idle workers end, even if we are killed.
+    coming: deque[Future[list[Raw]]] = deque()
+    try:
+        for span in spans:
+            coming.append(pool.submit(file.reference_rows, *span))
+            if len(coming) > n_workers:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
+    finally:
+        pool.shutdown(kill_workers=True)
