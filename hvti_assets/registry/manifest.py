@@ -38,7 +38,7 @@ def check_manifest(document: Any) -> None:
     if isinstance(document, dict) and FIRST_KEY in document:
         _require(
             LAST_KEY in document,
-            f"it was cut short before `{LAST_KEY}`, and has lost all that stood after the cut",
+            f"it was cut short, and has lost its last line, `{LAST_KEY}: true`, and maybe more",
         )
     _require(isinstance(document, dict) and "datasets" in document, "it has no `datasets`")
     _require(isinstance(document["datasets"], list), "`datasets` is not a list")

@@ -209,7 +209,7 @@ def open_converted(converted: Converted) -> Iterator[Opened]:
             )
             witness = writer.see if writer else None
             yield Opened(file, converted.columns, converted.sha256, special, True, source, witness)
-    except (pa.ArrowException, OSError):
+    except (pa.ArrowException, OSError, HvtiError):
         if writer:  # A file that is not as it was written explains the error.
             writer.check()
         raise

@@ -231,7 +231,7 @@ def test_a_parquet_that_reads_back_wrong_is_not_recorded(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["a value", "a page"])
 def test_a_rebuild_is_read_back_too_while_it_is_compared(tmp_path, monkeypatch, fault):
-    study = hvti.open_study(make_study(tmp_path))
+    study = hvti.open_study(make_study(tmp_path, analysis_sets={}))
     study.register()
     rebuild(tmp_path)
     write, close = pq.ParquetWriter.write_table, CheckedWriter.__exit__
