@@ -38,7 +38,8 @@ _BOUND = re.compile(
     re.IGNORECASE,
 )
 _MISSING_OR_NAME = re.compile(
-    r"na|nd|nk|nil|none|missing|unk|unknown|not (done|known|available|applicable|recorded)",
+    r"_|na|nd|nk|nil|none|missing|unk|unknown"
+    r"|not[ _-]?(done|known|available|applicable|recorded)",
     re.IGNORECASE,
 )
 """Each of these also names columns: NA is sodium."""
@@ -56,10 +57,13 @@ _HEADING = re.compile(
 )
 """Words that head columns, and that no patient is called."""
 _ANSWER = re.compile(
-    r".|(fe)?male|yes|no|white|black|asian|other|dead|died|alive|normal|mild|moderate|severe|placebo",
+    r"(?-i:[A-Z])|(fe)?male|yes|no|white|black|asian|other|dead|died|deceased|alive|normal|mild"
+    r"|moderate|severe|placebo|neg(ative)?|pos(itive)?|trace|pending|ongoing|refused|declined"
+    r"|withdrawn|withheld|never|tb[cd]|n\.d\.?|bl[dq]|bql|qns|(not[ _]|un)(detect|test|measur)\w+",
     re.IGNORECASE,
 )
-"""Words that name a flag in one table, and are values in the next."""
+"""Words that name a column in one table, and are values in the next, even among numbers. SAS
+writes a special missing value as one capital."""
 
 _MAX_TITLE_ROWS = 100
 _SAMPLE_ROWS = 2 * _MAX_TITLE_ROWS
@@ -168,12 +172,29 @@ def _stands_apart(row: _Cells, below: Sequence[_Cells]) -> bool:
         is_title = any(_is_all(other, cells) for other in _VARIABLE_NAMES for cells in below[:1])
         if is_unlike and not is_title and _has_a_name_of_no_patient(row, below):
             return True
-    for column, name in enumerate(map(unquote, row)):
-        under = _under(column, below)
-        are_codes = len(below) == sum(bool(_DIGIT.search(text)) for text in under)
-        if below and are_codes and _WORDS.fullmatch(name):
-            return True
-    return False
+    above_codes = [
+        name
+        for column, name in enumerate(map(unquote, row))
+        if _WORDS.fullmatch(name)
+        and 0 < len(below) == sum(bool(_DIGIT.search(text)) for text in _under(column, below))
+    ]
+    return _are_headings(above_codes, row, below)
+
+
+def _are_headings(words: _Cells, row: _Cells, below: Sequence[_Cells]) -> bool:
+    """Whether those words of a row that are unlike their columns show it to be names.
+
+    One answer, such as `pending`, does not, if the rest of the row could be a patient's.
+    """
+    heads = [unquote(word) for word in words if not _could_be_missing(word)]
+    if len(set(heads)) != 1 or not _ANSWER.fullmatch(heads[0]):
+        return bool(heads)
+    is_alone = len(heads) == sum(bool(unquote(cell)) for cell in row)
+    return is_alone or _has_a_heading(row, below)
+
+
+def _has_a_heading(row: _Cells, below: Sequence[_Cells]) -> bool:
+    return _has_a_name_of_no_patient([name.lower() for name in row], below)
 
 
 def _has_a_name_of_no_patient(row: _Cells, below: Sequence[_Cells]) -> bool:
@@ -197,7 +218,8 @@ def _has_a_known_name(words: _Cells, surroundings: Surroundings) -> bool:
     names = {
         name.lower()
         for name in map(unquote, words)
-        if not (_could_be_missing(name) or _ANSWER.fullmatch(name) or _DIGITS.search(name))
+        if len(name) > 1
+        and not (_could_be_missing(name) or _ANSWER.fullmatch(name) or _DIGITS.search(name))
     }
     if names & {name.lower() for name in surroundings.declared_columns}:
         return True
@@ -287,8 +309,8 @@ def find_header(
 
     def has_word_above_values(row: int) -> bool:
         mostly_values = values[row + 1 :].sum(axis=0) > words[row + 1 :].sum(axis=0)
-        heads = (padded[row][1][place] for place in np.flatnonzero(words[row] & mostly_values))
-        return not all(map(_could_be_missing, heads))
+        heads = [padded[row][1][place] for place in np.flatnonzero(words[row] & mostly_values)]
+        return _are_headings(heads, rows[row][1], [cells for _, cells in rows[row + 1 :]])
 
     def follows_gap(row: int) -> bool:
         return rows[row][0] > rows[row - 1][0] + 1
@@ -321,8 +343,8 @@ def find_header(
     elif _resembles_data(names, below, is_proven):
         doubt = "looks like the data below it"
     if doubt:
-        has_heading = _has_a_name_of_no_patient([name.lower() for name in names], below)
-        if is_named or is_known or has_heading or _count_up(cells_where(values[at])):
+        has_sign = is_named or is_known or _has_a_heading(names, below)
+        if has_sign or _count_up(cells_where(values[at])):
             return Found(at, is_sure=False)
         raise unclear_header(path, options, unit, number, f"{unit} {number} {doubt}")
     # Under a narrower row, it may be data with separators in it, and that row the header.

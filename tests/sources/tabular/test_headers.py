@@ -125,3 +125,17 @@ def test_a_known_header_alone_gives_no_rows_of_the_known_types(csv, xlsx, curren
         assert is_doubted(path)
         table = Read(path, earlier=earlier).table
         assert (table.num_rows, table.schema.types) == (0, [pa.string(), pa.float64(), pa.date32()])
+
+
+@pytest.mark.parametrize("word", ["A", "_", "pending", "Refused", "NEGATIVE", "alive", "NOT_DONE"])
+@pytest.mark.parametrize("value", ["54", "2024-01-31", "MRN12"])
+def test_one_answer_in_place_of_a_value_does_not_make_a_patient_a_header(csv, word, value):
+    for name in "Secret,Ada", "SECRET,ADA":
+        assert is_doubted(csv(f"{name},{word}\nLee,Bob,{value}\nKim,Ann,{value}\n"))
+
+
+@pytest.mark.parametrize(
+    "content", ["N\n1\n", "Gene,A,B\nx,1,2\n", "Site,N\nx,1\n", "Ward,n\nx,1\n", "ID,Died\nx,1\n"]
+)
+def test_such_a_word_still_heads_an_ordinary_table(csv, content):
+    assert Read(csv(content)).unsure_header is None
