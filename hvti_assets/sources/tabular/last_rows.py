@@ -27,6 +27,8 @@ _MAY_BE_A_STATISTIC = re.compile(
     re.IGNORECASE,
 )
 """Such as `Max`, `SD` or `Total cholesterol`, which is data unless something sets it apart."""
+_STARTS_A_SUMMARY = re.compile(r"(totals?|sum|means?|averages?|avg|median)\b.*", re.IGNORECASE)
+_CODE = re.compile(r"[\w.-]*\d[\w.-]*")
 _FOOTNOTE = re.compile(
     r"[*\u2020\u2021\u00a7\u00b9\u00b2\u00b3]+\s*\w.*"
     r"|(foot)?notes?\s*[:.].*|(sources?|abbreviations?|legend|key|n\.?b\.?)\s*:.*",
@@ -84,6 +86,8 @@ class LastRows:
                 break
             judged.append(before)
         for row in judged:
+            if found := _summary_below_codes(row, rows):
+                return found
             if found := self._judge(row, row.number > gap and bool(apart), is_numeric):
                 return found
         return _unlabelled_totals(rows, apart)
@@ -106,11 +110,10 @@ class LastRows:
                 return NotData("a row of means or totals", row.number, column)
         is_alone = len(filled) == 1 and len(row.texts) > 1
         is_marked = column == filled[0] and (_FOOTNOTE.fullmatch(text) or text.endswith(":"))
-        is_prose = " " in text
         if (
             (is_marked and (is_alone or is_apart))
-            or (is_apart and (is_out_of_place or (is_alone and is_prose)))
-            or (is_alone and is_out_of_place and is_prose)
+            or (is_apart and (is_out_of_place or (is_alone and not _CODE.fullmatch(text))))
+            or (is_alone and is_out_of_place and " " in text)
         ):
             return NotData("a footnote", row.number, column)
         return None
@@ -119,6 +122,19 @@ class LastRows:
         """Say whether a word is one of its column's categories, as in a table of statistics."""
         blocks = {id(block): block for block, _ in self._rows}.values()
         return sum(int(mask(pc.equal(b.texts, text))[b.codes[:, column]].sum()) for b in blocks) > 1
+
+
+def _summary_below_codes(row: _Row, rows: list[_Row]) -> NotData | None:
+    """Find a label such as `Mean age` where each row above has a subject's code or number."""
+    column = next((place for place, text in enumerate(row.texts) if text), 0)
+    above = [other.texts[column] for other in rows if other.number < row.number]
+    if (
+        _STARTS_A_SUMMARY.fullmatch(row.texts[column])
+        and above
+        and all(map(_CODE.fullmatch, above))
+    ):
+        return NotData("a row of means or totals", row.number, column)
+    return None
 
 
 def _unlabelled_totals(rows: list[_Row], apart: list[_Row]) -> NotData | None:
