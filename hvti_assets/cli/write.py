@@ -197,13 +197,21 @@ def sync(
     # An inbox may keep hundreds of earlier deliveries, of which only the count is of interest.
     latest = {delivery.name: delivery for delivery in deliveries}
     listed = [d for d in deliveries if d.status != "unchanged" or d is latest[d.name]]
+    first: list[str] = []
+    later: list[str] = []
     for file, delivery in zip(files, deliveries, strict=True):
-        if delivery.error and not (file.outcome and file.outcome.is_told_by_another):
+        if file.outcome and file.outcome.is_told_by_another:
+            continue
+        if delivery.error:
             out.complain(f"{delivery.name}: error: {delivery.error}")
+        notes = first if file.outcome and file.outcome.stops_others else later
+        about = "" if file.status == "unsupported" else f"{file.delivery.place}: "
+        notes += [about + note for note in (*_counts(file.outcome), *delivery.notes)]
+    for note in first:
+        out.say(note)
     out.say(f"{Records(listed, deliveries.headings)}\n" if deliveries else "The inbox is empty.")
-    for file, delivery in zip(files, deliveries, strict=True):
-        for note in (*_counts(file.outcome), *delivery.notes):
-            out.say(note if file.status == "unsupported" else f"{file.delivery.place}: {note}")
+    for note in later:
+        out.say(note)
     tally = Counter[str](delivery.status for delivery in deliveries)
     shown = ["new", "changed", "unchanged", "unsupported"]
     if tally["missing"]:

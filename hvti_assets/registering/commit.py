@@ -14,11 +14,11 @@ from hvti_assets.files.access import Access
 from hvti_assets.files.disk import sync_file
 from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
-from hvti_assets.registering.arrivals import DatasetArrival, QueryArrival, Request
+from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import SAME_DATA, Ruling, discard, through_gate, why_stopped
 from hvti_assets.registering.migrate import Rescued, rescue
-from hvti_assets.registering.outcome import Outcome, refused_together
+from hvti_assets.registering.outcome import Outcome, refused_together, stops_the_rest
 from hvti_assets.registering.refusals import remember_refusal
 from hvti_assets.registering.staleness import parent_versions
 from hvti_assets.registry.config import CONFIG_NAME
@@ -248,7 +248,8 @@ class Batch:
             self._units.append(examined)
             return []
         with file_errors(f"keep the conversion of {unit[0].label}"):
-            return [_of(one.arrival, _not_registered(one.ruling, stopped)) for one in examined]
+            passed = [one.ruling for one in examined if one.ruling.verdict == "pass"]
+            return _stopped_together(stopped, passed)
 
     def _is_on_show(self, arrival: DatasetArrival) -> bool:
         if self._request.shown is None:
@@ -381,7 +382,7 @@ def _key_error(ruling: Ruling) -> DeclarationError:
     )
 
 
-def _of(arrival: DatasetArrival, outcome: Outcome) -> Outcome:
+def _of(arrival: Arrival, outcome: Outcome) -> Outcome:
     """Note in an outcome which file it is of."""
     if isinstance(arrival, FileArrival):
         outcome.delivery = arrival.delivery
@@ -403,6 +404,21 @@ def _all_refused(
     outcomes = refused_together(tables, unit.index(faulty), error)
     outcomes[0].review = review
     return outcomes
+
+
+def _stopped_together(stopped: Sequence[Ruling], passed: Sequence[Ruling]) -> list[Outcome]:
+    """Put the tables that are held first, and have the last of them speak for the others."""
+    own = [_of(one.arrival, _not_registered(one, stopped)) for one in stopped]
+    others = [_of(one.arrival, _not_registered(one, stopped)) for one in passed]
+    held = [outcome for outcome in own if outcome.review and outcome.review.alarming]
+    if others and (files := {one.name: one.delivery for one in held if one.delivery}):
+        rest = stops_the_rest(files, [one.name for one in others])
+        held[-1].reason = f"{held[-1].reason}\n{rest}"
+        for outcome in held:
+            outcome.stops_others = True
+        for outcome in others:
+            outcome.is_told_by_another = True
+    return own + others
 
 
 def _not_registered(ruling: Ruling, stopped: Sequence[Ruling]) -> Outcome:

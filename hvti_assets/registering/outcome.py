@@ -1,6 +1,6 @@
 """What a write did to one table, and the records and errors that users get of it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -33,6 +33,9 @@ class Outcome:
     """The file that was taken through the gate."""
     sidecar: Sidecar | None = None
     """That of `version`, if it is a snapshot."""
+    is_told_by_another: bool = False
+    """Whether another table stopped its delivery, and that one's outcome speaks for it."""
+    stops_others: bool = False
 
     @classmethod
     def failure(cls, name: str, error: HvtiError, current: Version | None = None) -> "Outcome":
@@ -42,11 +45,6 @@ class Outcome:
     def is_stopped(self) -> bool:
         """Whether the gate has left it for a person."""
         return self.result in ("held", "waiting")
-
-    @property
-    def is_told_by_another(self) -> bool:
-        """Whether the error of another table in its delivery covers it."""
-        return isinstance(self.exception, RefusedWithAnother)
 
     @property
     def summary(self) -> str:
@@ -60,8 +58,18 @@ class Outcome:
         return f"{self.name}: {self.result} {version.parquet} ({size}), {before}"
 
 
-class RefusedWithAnother(HvtiError):
-    """Another table of its delivery was refused. That one's error says all that there is to say."""
+def stops_the_rest(faulty: Mapping[str, Delivery], others: Sequence[str]) -> str:
+    """Say which tables of a delivery only wait for the `faulty` ones, and how to do without."""
+    files = list(faulty.values())
+    steps = []
+    if members := [file.file for file in files if not file.sheet]:
+        steps.append(f"list {listing(members)} under `pipeline.ignore`")
+    if sheets := [name for name, file in faulty.items() if file.sheet]:
+        steps.append(f"remove {listing(sheets)} from `pipeline.datasets`")
+    return (
+        f"That stops the rest of {files[0].path.name} too: {listing(others)}. To register those "
+        f"without {'it' if len(files) == 1 else 'them'}, {' and '.join(steps)} in {CONFIG_NAME}."
+    )
 
 
 def refused_together(
@@ -74,21 +82,16 @@ def refused_together(
     name, current, file = tables[faulty]
     others = [table for place, table in enumerate(tables) if place != faulty]
     if others and file:
-        if file.sheet:
-            leave_out = f"remove {name} from `pipeline.datasets`"
-        else:
-            leave_out = f"list {file.file} under `pipeline.ignore`"
-        error = type(error)(
-            f"{error}\nThat stops the rest of {file.path.name} too: "
-            f"{listing([other for other, _, _ in others])}. To register those without it, "
-            f"{leave_out} in {CONFIG_NAME}."
-        )
+        rest = stops_the_rest({name: file}, [other for other, _, _ in others])
+        error = type(error)(f"{error}\n{rest}")
     outcomes = [replace(Outcome.failure(name, error, current), delivery=file)]
-    with_it = RefusedWithAnother(
+    with_it = HvtiError(
         f"It is in one delivery with {file.place if file else name}, which was refused."
     )
     return outcomes + [
-        replace(Outcome.failure(other, with_it, version), delivery=delivery)
+        replace(
+            Outcome.failure(other, with_it, version), delivery=delivery, is_told_by_another=True
+        )
         for other, version, delivery in others
     ]
 

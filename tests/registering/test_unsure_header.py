@@ -59,3 +59,12 @@ def test_a_key_or_another_table_shows_the_names(inbox):
     assert results(inbox) == {"cm.csv": "success", "vs.csv": "success"}
     deliver(inbox / "ae.csv", "PERSON,AETERM\nAB,RASH\n")
     assert results(inbox)["ae.csv"] == "success"
+
+
+@pytest.mark.parametrize("verb", ["sync", "register"])
+def test_a_held_member_is_named_once_and_first(inbox, verb):
+    deliver(inbox / "drop.zip", {"dm.csv": dm(), "vs.csv": dm(), "zz.csv": NO_HEADER})
+    said = command(verb, "--study", inbox, status=1).stdout
+    assert "row 1 of drop.zip/zz.csv" in said.splitlines()[0]
+    assert "rest of drop.zip too: dm, vs" in said and "zz.csv under `pipeline.ignore`" in said
+    assert "in one delivery" not in said
