@@ -158,6 +158,10 @@ class Arrival(ABC):
         """Say whether it is still made from what a conversion was made from."""
         return self.checksum() == then.sha256
 
+    def knows_a_name(self, columns: Sequence[str]) -> bool:
+        """Say whether a setting, or another table of its delivery, has one of these names."""
+        return False
+
     def is_meant_by(self, review_id: str) -> bool:
         """Say whether an id is of some review of this file, though perhaps of other bytes."""
         return len(review_id) == _ID_DIGITS and review_id.startswith(self._id_prefix)

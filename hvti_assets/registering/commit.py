@@ -1,9 +1,10 @@
 """Take tables through the gate, and commit those that pass as versions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date, timedelta
+from itertools import chain
 from pathlib import Path, PurePosixPath
 from typing import Annotated, NamedTuple, Self
 
@@ -16,7 +17,14 @@ from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
 from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
-from hvti_assets.registering.gate import SAME_DATA, Ruling, discard, through_gate, why_stopped
+from hvti_assets.registering.gate import (
+    SAME_DATA,
+    Ruling,
+    discard,
+    is_unsure_of_a_known_name,
+    through_gate,
+    why_stopped,
+)
 from hvti_assets.registering.migrate import Rescued, rescue
 from hvti_assets.registering.outcome import Outcome, refused_together, stops_the_rest
 from hvti_assets.registering.refusals import remember_refusal
@@ -229,17 +237,18 @@ class Batch:
 
     def add(self, unit: Sequence[DatasetArrival]) -> list[Outcome]:
         """Rule on tables that become current together or not at all. Return any that do not."""
-        examined: list[_Passed] = []
         # The review on show is of one table. In a zip, it speaks for the others too.
         is_shown = len(unit) > 1 and any(map(self._is_on_show, unit))
         request = replace(self._request, shown=None) if is_shown else self._request
-        for arrival in unit:
-            arrival.alongside = {e.arrival.name: e.ruling.conversion.converted for e in examined}
+        by_name: dict[str, _Passed] = {}
+        for arrival in chain(unit, _vouched_for(by_name)):
+            arrival.alongside = {name: e.ruling.conversion.converted for name, e in by_name.items()}
             try:
                 with file_errors(f"register {arrival.label}"):
-                    examined.append(self._examine(arrival, request))
+                    by_name[arrival.name] = self._examine(arrival, request)
             except HvtiError as error:
                 return _all_refused(unit, arrival, error)
+        examined = list(by_name.values())
         for one in examined:
             if one.ruling.verdict == "key_fault":
                 return _all_refused(unit, one.arrival, _key_error(one.ruling), one.ruling.review)
@@ -326,6 +335,18 @@ class Batch:
             change.study.manifest.record_settings(dataset.entry, dataset.settings)
             return outcome, True
         return outcome, False
+
+
+def _vouched_for(examined: Mapping[str, _Passed]) -> Iterator[DatasetArrival]:
+    """Yield the tables of a delivery whose unsure header shares a name with a sure one."""
+    tables = list(examined.values())
+    conversions = [one.ruling.conversion for one in tables]
+    sure = [one.converted for one in conversions if not one.facts.unsure_header]
+    for one, conversion in zip(tables, conversions, strict=True):
+        if isinstance(one.arrival, FileArrival) and conversion.facts.unsure_header:
+            one.arrival.learn_names(column.name for table in sure for column in table.columns)
+            if one.ruling.verdict != "pass" and is_unsure_of_a_known_name(one.arrival, conversion):
+                yield one.arrival
 
 
 def _as_it_stands(study: StudyFolder, passed: _Passed) -> DatasetArrival:

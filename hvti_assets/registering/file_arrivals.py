@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
@@ -39,6 +39,7 @@ from hvti_assets.sources.convert import convert, require_unchanged
 from hvti_assets.sources.formats import format_of
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import ReadOptions
+from hvti_assets.sources.tabular.header import has_a_known_name
 
 _CLOCK_STEP = 2  # Some drives and zip files keep times to two seconds.
 _PARENT_LEEWAY = 60
@@ -95,6 +96,16 @@ class FileArrival(_FromFile, DatasetArrival):
     @cached_property
     def hints(self) -> Hints:
         return hints_for(self.study, self.dataset, self.delivery)
+
+    def learn_names(self, columns: Iterable[str]) -> None:
+        """Take these for names of columns, as those that the study's settings give are taken."""
+        known = self.options.surroundings
+        known = known._replace(declared_columns=known.declared_columns.union(columns))
+        self.options = replace(self.options, surroundings=known)
+
+    def knows_a_name(self, columns: Sequence[str]) -> bool:
+        # A table that is registered later must not release a row that a person has left held.
+        return has_a_known_name(columns, self.options.surroundings._replace(parquets=()))
 
     def against(self, study: StudyFolder) -> Self:
         return type(self)(study, study.dataset(self.name), self.delivery)

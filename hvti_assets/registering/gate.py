@@ -45,6 +45,8 @@ class _Record(BaseModel, defer_build=True):
     facts: FileFacts
     comparison: dict[str, object]
     review: dict[str, object]
+    knew_a_name: bool = False
+    """Whether its header was unsure although one of the names was known."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,18 @@ class Kept:
         """Say whether this is a conversion of the arrival as it now is."""
         size, sample = self.record.facts.source_size, self.record.facts.sample_sha256
         then = SourceRecord(self.record.source_sha256, size, sample_sha256=sample)
-        return self.record.made_by == _made_by(self.arrival) and self.arrival.is_source_of(then)
+        is_made_alike = self.record.made_by == _made_by(self.arrival)
+        return is_made_alike and self.arrival.is_source_of(then) and not self._has_gained_a_name()
+
+    def _has_gained_a_name(self) -> bool:
+        """Say whether a name in an unsure header has become known since, as by a new `key`."""
+        if not self.record.facts.unsure_header or self.record.knew_a_name:
+            return False
+        try:
+            names = pq.read_schema(_data_file(self.path, self.record.sha256)).names
+        except (OSError, ValueError):
+            return False
+        return self.arrival.knows_a_name(names)
 
     def is_review_current(self) -> bool:
         return self.review.id == self.arrival.review_id(self.record.source_sha256)
@@ -95,6 +108,11 @@ class Kept:
             special=codes,
         )
         return Conversion(converted, record.facts)
+
+
+def is_unsure_of_a_known_name(arrival: Arrival, conversion: Conversion) -> bool:
+    names = [column.name for column in conversion.converted.columns]
+    return bool(conversion.facts.unsure_header) and arrival.knows_a_name(names)
 
 
 def _made_by(arrival: Arrival) -> str:
@@ -136,6 +154,7 @@ def keep(
         facts=conversion.facts,
         comparison=comparison.to_dict(),
         review=review.to_dict(),
+        knew_a_name=is_unsure_of_a_known_name(arrival, conversion),
     )
     record = json.dumps(kept.model_dump()).encode()
     if converted.parquet.parent == path.parent:  # It was kept before.

@@ -68,3 +68,41 @@ def test_a_held_member_is_named_once_and_first(inbox, verb):
     assert "row 1 of drop.zip/zz.csv" in said.splitlines()[0]
     assert "rest of drop.zip too: dm, vs" in said and "zz.csv under `pipeline.ignore`" in said
     assert "in one delivery" not in said
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_tables_of_one_first_zip_vouch_for_each_other(inbox, order):
+    members = [("ae.csv", "Person,Event\nAB,Rash\n"), ("vs.csv", "Person,Weight\nAB,70\n")]
+    deliver(inbox / "drop.zip", dict(members[::order]))
+    assert set(results(inbox).values()) == {"success"}
+    assert not hvti.open_study(inbox.parent).history("ae")[0].accepted
+
+
+def test_unsure_tables_vouch_for_nothing_and_a_second_run_writes_nothing(inbox):
+    wide = {"vs.csv": "Person,Weight\nAB,70\n", "wide.csv": "Person,2019,2020\nAB,1,2\n"}
+    deliver(inbox / "drop.zip", {"a.csv": NO_HEADER, "b.csv": NO_HEADER, **wide})
+    rows = synced(inbox, status=1)
+    assert [row["name"] for row in rows.values() if row["alarms"]] == ["a", "b", "wide"]
+    kept = {path: path.stat().st_mtime_ns for path in inbox.parent.rglob(".hvti-held/*")}
+    assert synced(inbox, status=1) == rows
+    assert kept and kept == {path: path.stat().st_mtime_ns for path in kept}
+
+
+def test_a_key_that_is_declared_later_releases_it_and_a_later_table_does_not(inbox):
+    deliver(inbox / "cm.csv", "CMTRT,CMROUTE\nASPIRIN,ORAL\n")
+    assert results(inbox, status=1) == {"cm.csv": "held"}
+    deliver(inbox / "vs.csv", "cmroute,kg\nx,70\n")
+    synced(inbox, status=1)
+    assert results(inbox, status=1)["cm.csv"] == "held"
+    configure(inbox.parent, pipeline={"datasets": {"cm": {"key": "cmtrt"}}})
+    assert results(inbox)["cm.csv"] == "success"
+
+
+def test_a_table_may_refer_to_one_of_its_zip_that_is_held(inbox):
+    configure(inbox.parent, pipeline={"datasets": {"vs": {"references": {"id": "dm"}}}})
+    deliver(inbox / "drop.zip", {"dm.csv": "id,2019,2020\nA,1,2\n", "vs.csv": "id,kg\nA,70\n"})
+    rows = synced(inbox, status=1)
+    assert [(row["result"], row["error"]) for row in rows.values()] == [("held", None)] * 2
+    assert set(results(inbox, "--accept", rows["drop.zip/dm.csv"]["review_id"]).values()) == {
+        "success"
+    }

@@ -213,7 +213,7 @@ def _was_registered(row: _Cells, are_values: Mask, current: CurrentVersion) -> b
     return all(name in current.names for name, _ in cells if name)
 
 
-def _has_a_known_name(words: _Cells, surroundings: Surroundings) -> bool:
+def has_a_known_name(words: _Cells, surroundings: Surroundings) -> bool:
     """Whether a key, another setting or a registered table of the study has one of these names."""
     names = {
         name.lower()
@@ -336,7 +336,7 @@ def find_header(
     has_marks = any(map(_is_never_a_name, names))
     looks_like_data = values[at].any() or has_marks
     is_proven = is_named and not looks_like_data
-    is_known = not is_proven and _has_a_known_name(cells_where(words[at]), options.surroundings)
+    is_known = not is_proven and has_a_known_name(cells_where(words[at]), options.surroundings)
     doubt = ""
     if looks_like_data:
         doubt = "holds numbers or dates" if values[at].any() else "holds a missing mark or a bound"
