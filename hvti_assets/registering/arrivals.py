@@ -154,6 +154,10 @@ class Arrival(ABC):
         """Say, without converting it, that its source is that of a withdrawn version."""
         return None
 
+    def may_repeat_current(self, source_sha256: str) -> bool:
+        """Say whether it needs no new version if it turns out to hold the current data."""
+        return self.current is not None and self.current.source_sha256 == source_sha256
+
     def is_source_of(self, then: SourceRecord) -> bool:
         """Say whether it is still made from what a conversion was made from."""
         return self.checksum() == then.sha256

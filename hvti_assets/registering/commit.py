@@ -18,10 +18,10 @@ from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
 from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import (
-    SAME_DATA,
     Ruling,
     discard,
     is_unsure_of_a_known_name,
+    same_data_note,
     through_gate,
     why_stopped,
 )
@@ -329,12 +329,15 @@ class Batch:
             return Outcome(now.name, "unchanged", now.current), False
         if passed.ruling.review.changed or dataset.entry is None or dataset.entry.needs_migration:
             return add_version(change, now, passed.ruling, passed.job, self._request), True
-        notes = [] if dataset.is_derived else [SAME_DATA]
+        converted, source = passed.ruling.conversion.converted, dataset.entry.source
+        notes = [] if dataset.is_derived else [same_data_note(now, converted)]
         outcome = Outcome(now.name, "unchanged", now.current, notes=notes)
-        if settings_changed(now.table):
-            change.study.manifest.record_settings(dataset.entry, dataset.settings)
-            return outcome, True
-        return outcome, False
+        keys: Keys = {"settings": dataset.settings} if settings_changed(now.table) else {}
+        if not dataset.is_derived and converted.source_sha256 not in source.checksums:
+            keys["also_in"] = [*source.also_in, converted.source_sha256]
+        if keys:
+            change.study.manifest.record_same_data(dataset.entry, keys)
+        return outcome, bool(keys)
 
 
 def _vouched_for(examined: Mapping[str, _Passed]) -> Iterator[DatasetArrival]:
@@ -462,5 +465,5 @@ def _subject(outcomes: Sequence[Outcome]) -> str:
         return f"Register {listing([outcome.name for outcome in outcomes], 5)}"
     (only,) = outcomes
     if only.result == "unchanged" or only.version is None:
-        return f"Record new settings for {only.name}"
+        return f"Record that {only.name} is unchanged"
     return f"Register {only.name} as {only.version.parquet}"

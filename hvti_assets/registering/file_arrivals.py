@@ -110,6 +110,12 @@ class FileArrival(_FromFile, DatasetArrival):
     def against(self, study: StudyFolder) -> Self:
         return type(self)(study, study.dataset(self.name), self.delivery)
 
+    def may_repeat_current(self, source_sha256: str) -> bool:
+        """A workbook's bytes change with any of its sheets. R checks those of a working file."""
+        is_sheet = self.delivery.sheet is not None and self.dataset.in_inbox
+        is_ours = self.current is not None and self.current.is_ours
+        return (is_sheet and is_ours) or super().may_repeat_current(source_sha256)
+
     def recipe(self) -> object:
         catalogs = self.delivery.catalogs_beside(self.options)
         checksums = [sha256(path) for path in catalogs if path.is_file()]
@@ -160,7 +166,7 @@ class FileArrival(_FromFile, DatasetArrival):
             deliveries[deliveries.index(self.delivery) + 1 :] if self.delivery in deliveries else []
         )
         for other in later:
-            if other.checksum(may_remember=True) == self.dataset.registered_sha256:
+            if entry and other.checksum(may_remember=True) in entry.source.checksums:
                 sentence = f"{self.label} is older than {other.label}, which has the current data."
                 review.add_alarm("older_file", sentence)
                 return

@@ -233,6 +233,13 @@ def _remove(folder: Path, files: list[Path]) -> None:
 
 SAME_DATA = "Read afresh, with today's settings, the file gives the same data."
 
+
+def same_data_note(arrival: Arrival, converted: Converted) -> str:
+    if arrival.current and arrival.current.source_sha256 != converted.source_sha256:
+        return "The workbook has changed, and this sheet has not."
+    return SAME_DATA
+
+
 Verdict = Literal["pass", "held", "waiting", "key_fault"]
 
 
@@ -377,9 +384,8 @@ def _compare(arrival: Arrival, converted: Converted, new: Opened) -> Review:
             old = stack.enter_context(arrival.open_current()) if current else None
         except IntegrityError as error:  # A damaged version must not keep a sound one out.
             old, damage = None, error
-        is_read_again = current and current.source_sha256 == converted.source_sha256
-        if old and is_read_again and tables_equal(old, new):
-            return unchanged_review(arrival, old, [SAME_DATA])
+        if old and arrival.may_repeat_current(converted.source_sha256) and tables_equal(old, new):
+            return unchanged_review(arrival, old, [same_data_note(arrival, converted)])
         review = compare(
             arrival.name,
             current.parquet if current and old else None,

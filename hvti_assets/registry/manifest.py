@@ -319,10 +319,10 @@ class Manifest:
             self._document["provenance"] = {**self._provenance, keys["parquet"]: row}
         return self[file].versions[0]
 
-    def record_settings(self, entry: Entry, settings: Mapping[str, Any]) -> None:
-        """Note that these reading settings, too, give an entry's current version."""
+    def record_same_data(self, entry: Entry, keys: Mapping[str, Any]) -> None:
+        """Note that other reading `settings`, or another workbook, give the current version too."""
         audits, name = self._edit_section("versions"), entry.versions[0].parquet
-        audits[name] = {**audits.get(name, {}), "settings": deepcopy(settings)}
+        audits[name] = {**audits.get(name, {}), **deepcopy(keys)}
         self._entries.pop(entry.file, None)
 
     def acknowledge(self, entry: Entry, names: Sequence[str], marks: Mapping[str, Any]) -> None:

@@ -36,7 +36,8 @@ def file_change(
     file: Delivery, then: SourceRecord, effort: Effort, progress: Progress = quiet
 ) -> Change:
     """Compare a file's bytes with those that were once converted."""
-    size = None if file.is_packed else then.size
+    is_comparable = not (file.is_packed or then.also_in)
+    size = then.size if is_comparable else None
     if size is not None and abs(size - file.path.stat().st_size) > size * _SIZE_PRECISION:
         return "changed"
     is_untouched = then.mtime is not None and abs(then.mtime - file.modified()) < _TIME_PRECISION
@@ -46,7 +47,7 @@ def file_change(
     if checksum is None:
         if effort == "stamp" or (effort == "glance" and not os.access(file.path, os.R_OK)):
             return "untouched" if is_untouched else "touched"
-        sample = None if file.is_packed else then.sample_sha256
+        sample = then.sample_sha256 if is_comparable else None
         if sample and sample != sample_sha256(file.path):
             return "changed"
         if effort == "glance" and _is_too_large_to_doubt(file, then, is_untouched):
@@ -54,7 +55,7 @@ def file_change(
         if effort == "remembered" and then.trusts_stamp and is_untouched:
             return "untouched"
         checksum = file.checksum(progress=progress)
-    return "same" if checksum == then.sha256 else "changed"
+    return "same" if checksum in then.checksums else "changed"
 
 
 def _is_too_large_to_doubt(file: Delivery, then: SourceRecord, is_untouched: bool) -> bool:
@@ -65,7 +66,7 @@ def _is_too_large_to_doubt(file: Delivery, then: SourceRecord, is_untouched: boo
 
 
 def is_file_of(file: Delivery, version: Version, progress: Progress = quiet) -> bool:
-    """Say whether a file is proved to have the bytes that a version was made from."""
+    """Say whether a file is proved to have bytes that gave a version."""
     then = replace(version.source, trusts_stamp=False)
     return file_change(file, then, "remembered", progress) == "same"
 
@@ -152,12 +153,12 @@ def _earlier_change(table: Table, file: Delivery, effort: Effort, progress: Prog
     if checksum is None:
         is_known = any(version.file == file.label for version in table.all_versions)
         return "untouched" if is_known else "changed"
-    registered = table.source.sha256 if table.source else None
-    if checksum in (registered, *(gone.source_sha256 for gone in table.withdrawn)):
+    sources = (table.source, *(gone.source for gone in table.withdrawn))
+    if any(source and checksum in source.checksums for source in sources):
         return "same"
     # If it brings an earlier version's bytes after the current one, it is a step back.
     is_early = current is not None and str(file.dated()) <= current.date
-    earlier = (version for version in table.versions if version.source_sha256 == checksum)
+    earlier = (version for version in table.versions if checksum in version.source.checksums)
     is_past = any(is_early or version.file == file.label for version in earlier)
     return "same" if is_past else "changed"
 
@@ -170,7 +171,7 @@ def _latest_change(table: Table, file: Delivery, effort: Effort, progress: Progr
     # The current version's own file may have left the inbox, or have been accepted out of turn.
     if is_one_of_a_series and current and current.file != file.label:
         checksum = _checksum(file, effort, progress)
-        earlier = {version.source_sha256 for version in table.versions} - {source.sha256}
+        earlier = {sha for v in table.versions for sha in v.source.checksums} - {*source.checksums}
         if checksum is None or checksum in earlier:
             return _earlier_change(table, file, effort, progress)
     reading = _reading_change(table, effort)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import PurePath
 from typing import Any, Literal, NamedTuple
 
-from hvti_assets.files.yaml_io import without_nulls
+from hvti_assets.files.yaml_io import as_list, without_nulls
 from hvti_assets.results import TagRecord, VersionRecord, drop_nulls
 
 # The suffixes of a parquet file's companions. A query or a declaration may name a patient, so
@@ -72,6 +72,13 @@ class SourceRecord:
     """Whether the recorded size and time may stand for a hash, since none is known or needed."""
     converted_at: float | None = None
     """For a master's build, whose own time R does not record."""
+    also_in: tuple[str, ...] = ()
+    """For a sheet, the checksums of other workbooks that held the same table."""
+
+    @property
+    def checksums(self) -> tuple[str | None, ...]:
+        """Of every file that is known to give the table."""
+        return self.sha256, *self.also_in
 
     @classmethod
     def read(cls, keys: VersionRecord, sha256: str | None) -> "SourceRecord":
@@ -86,6 +93,7 @@ class SourceRecord:
             mtime,
             keys.get("sample_sha256"),
             (keys.settings or {}) if "tool" in keys else None,
+            also_in=tuple(map(str, as_list(keys.get("also_in") or []))),
         )
 
     def changed_setting(self, now: Mapping[str, object]) -> str | None:

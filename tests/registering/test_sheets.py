@@ -98,3 +98,27 @@ def test_datasets_that_share_a_workbook_each_need_a_sheet(inbox):
     deliver(inbox / "book.xlsx", workbook(DM=DM, AE=AE))
     configure(inbox.parent, pipeline={"datasets": SHEETS | {"ae": {"file": "book.xlsx"}}})
     assert "give each dataset its `sheet`" in synced(inbox, status=1)["book.xlsx"]["error"]
+
+
+@pytest.mark.parametrize("name", ["book_2026{}01.xlsx", "book.xlsx"])
+def test_a_sheet_that_has_not_changed_gets_no_version(inbox, name):
+    study = hvti.open_study(configure(inbox.parent, pipeline={"datasets": SHEETS}))
+    grown = [*DM, [3, 50]]
+    for month, (dm, n_versions) in enumerate(
+        [(DM, 1), (DM, 1), (DM, 1), (grown, 2), (grown, 2)], 1
+    ):
+        ae = AE + [[id, 3] for id in range(2, month + 1)]
+        deliver(inbox / name.format(f"0{month}"), workbook(DM=dm, AE=ae), f"2026-0{month}-01")
+        synced(inbox)
+        assert (len(study.history("dm")), len(study.history("ae"))) == (n_versions, month)
+        assert set(states(study).values()) == {"current"}
+        rows = command_json("sync", "--study", inbox)
+        assert {row["status"] for row in rows} == {"unchanged"}
+    assert len(study.load("dm")) == 3
+    assert {finding.status for finding in study.verify(deep=True)} == {"OK"}
+    said = command(
+        "withdraw", "dm", study.history("dm")[0].parquet, "-m", "Wrong", "--study", inbox
+    )
+    assert f"{name.format('05')} still has this data" in said.output
+    assert results(inbox, status=1)["dm"] == "held"
+    assert [version.n_rows for version in study.folder().dataset("dm").versions] == [2]
