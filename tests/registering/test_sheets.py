@@ -122,3 +122,8 @@ def test_a_sheet_that_has_not_changed_gets_no_version(inbox, name):
     assert f"{name.format('05')} still has this data" in said.output
     assert results(inbox, status=1)["dm"] == "held"
     assert [version.n_rows for version in study.folder().dataset("dm").versions] == [2]
+
+
+def test_the_sheet_that_is_suggested_is_not_a_page_of_short_notes(inbox):
+    deliver(inbox / "book.xlsx", workbook(About=[["Exported by Ann"], ["Do not edit"]], DM=DM))
+    assert "set `sheet: DM`" in synced(inbox, status=1)["book"]["error"]

@@ -224,9 +224,13 @@ def _take_children(parent: Element, is_whole: bool) -> list[Element]:
 # A workbook of several sheets
 
 
+def _has_columns(rows: Sequence[_SheetRow]) -> bool:
+    return any(row.unsaved or sum(map(bool, row.cells)) > 1 for row in rows)
+
+
 def _holds_a_table(rows: Sequence[_SheetRow]) -> bool:
     """Tell a table's first rows from a title or some lines of notes, which fill one column."""
-    if any(row.unsaved or sum(map(bool, row.cells)) > 1 for row in rows):
+    if _has_columns(rows):
         return True
     return len(rows) > 1 and all(len(unquote(row.cells[-1]).split()) <= 3 for row in rows[:2])
 
@@ -287,8 +291,7 @@ class WorkbookTable(GridTable):
         if not used:
             raise refusal(self.path, "has no sheet that holds a table", "export it again")
         if len(used) > 1:
-            tables = [name for name, rows in used.items() if _holds_a_table(rows)]
-            raise self._several_sheets(list(used), tables or list(used))
+            raise self._several_sheets(used)
         return next(iter(used))
 
     def _first_rows(self, sheet: str) -> list[_SheetRow]:
@@ -296,10 +299,12 @@ class WorkbookTable(GridTable):
             islice((row for row in self._book.rows(sheet) if row.cells or row.unsaved), 100)
         )
 
-    def _several_sheets(self, used: list[str], tables: list[str]) -> HvtiError:
+    def _several_sheets(self, used: dict[str, list[_SheetRow]]) -> HvtiError:
         options = self.options
+        tables = [name for name, rows in used.items() if _holds_a_table(rows)] or list(used)
+        likeliest = next((name for name in tables if _has_columns(used[name])), tables[0])
         cause = f"has {len(used)} sheets that are not empty: {listing([*map(repr, used)])}"
-        one = refusal(self.path, cause, f"to read one, {options.setting(f'sheet: {tables[0]}')}")
+        one = refusal(self.path, cause, f"to read one, {options.setting(f'sheet: {likeliest}')}")
         file = options.file_pattern or self.path.name
         settings = _settings_for(tables, file, options.surroundings.datasets)
         return HvtiError(
