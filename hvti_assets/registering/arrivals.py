@@ -85,6 +85,12 @@ class FileFacts:
 class Conversion(NamedTuple):
     converted: Converted
     facts: FileFacts = FileFacts()
+    awaits_a_name: bool = False
+    """Whether its header is unsure, and one known name might settle it."""
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.converted.columns]
 
 
 class Arrival(ABC):

@@ -20,7 +20,6 @@ from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import (
     Ruling,
     discard,
-    is_unsure_of_a_known_name,
     same_data_note,
     through_gate,
     why_stopped,
@@ -343,13 +342,13 @@ class Batch:
 def _vouched_for(examined: Mapping[str, _Passed]) -> Iterator[DatasetArrival]:
     """Yield the tables of a delivery whose unsure header shares a name with a sure one."""
     tables = list(examined.values())
-    conversions = [one.ruling.conversion for one in tables]
-    sure = [one.converted for one in conversions if not one.facts.unsure_header]
-    for one, conversion in zip(tables, conversions, strict=True):
-        if isinstance(one.arrival, FileArrival) and conversion.facts.unsure_header:
-            one.arrival.learn_names(column.name for table in sure for column in table.columns)
-            if one.ruling.verdict != "pass" and is_unsure_of_a_known_name(one.arrival, conversion):
-                yield one.arrival
+    sure = [e.ruling.conversion for e in tables if not e.ruling.conversion.facts.unsure_header]
+    for one in tables:
+        arrival, conversion = one.arrival, one.ruling.conversion
+        if isinstance(arrival, FileArrival) and conversion.awaits_a_name:
+            arrival.learn_names(name for table in sure for name in table.names)
+            if one.ruling.verdict != "pass" and arrival.knows_a_name(conversion.names):
+                yield arrival
 
 
 def _as_it_stands(study: StudyFolder, passed: _Passed) -> DatasetArrival:

@@ -79,7 +79,9 @@ class _FromFile(Arrival):
             )
         self.require_unchanged()
         remember(delivery.path, self.stamp, converted.source_sha256, started, delivery.part)
-        return Conversion(converted, facts)
+        conversion = Conversion(converted, facts)
+        awaits_a_name = bool(converted.unsure_header) and not self.knows_a_name(conversion.names)
+        return conversion._replace(awaits_a_name=awaits_a_name)
 
 
 class FileArrival(_FromFile, DatasetArrival):

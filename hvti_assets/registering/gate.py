@@ -45,8 +45,7 @@ class _Record(BaseModel, defer_build=True):
     facts: FileFacts
     comparison: dict[str, object]
     review: dict[str, object]
-    knew_a_name: bool = False
-    """Whether its header was unsure although one of the names was known."""
+    awaits_a_name: bool = False
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Kept:
 
     def _has_gained_a_name(self) -> bool:
         """Say whether a name in an unsure header has become known since, as by a new `key`."""
-        if not self.record.facts.unsure_header or self.record.knew_a_name:
+        if not self.record.awaits_a_name:
             return False
         try:
             names = pq.read_schema(_data_file(self.path, self.record.sha256)).names
@@ -107,12 +106,7 @@ class Kept:
             notes=record.notes,
             special=codes,
         )
-        return Conversion(converted, record.facts)
-
-
-def is_unsure_of_a_known_name(arrival: Arrival, conversion: Conversion) -> bool:
-    names = [column.name for column in conversion.converted.columns]
-    return bool(conversion.facts.unsure_header) and arrival.knows_a_name(names)
+        return Conversion(converted, record.facts, record.awaits_a_name)
 
 
 def _made_by(arrival: Arrival) -> str:
@@ -154,7 +148,7 @@ def keep(
         facts=conversion.facts,
         comparison=comparison.to_dict(),
         review=review.to_dict(),
-        knew_a_name=is_unsure_of_a_known_name(arrival, conversion),
+        awaits_a_name=conversion.awaits_a_name,
     )
     record = json.dumps(kept.model_dump()).encode()
     if converted.parquet.parent == path.parent:  # It was kept before.
