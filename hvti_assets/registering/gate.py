@@ -133,9 +133,9 @@ def find_kept(arrival: Arrival) -> Kept | None:
 
 def keep(
     arrival: Arrival, conversion: Conversion, comparison: Review, review: Review, scratch: Path
-) -> None:
+) -> Conversion:
     if arrival.folder is None:
-        return
+        return conversion
     path, converted = _record_path(arrival.folder, arrival), conversion.converted
     codes_sha256 = sha256(converted.special) if converted.special else None
     kept = _Record(
@@ -154,7 +154,7 @@ def keep(
     if converted.parquet.parent == path.parent:  # It was kept before.
         with suppress(OSError):
             if path.read_bytes() == record:
-                return
+                return conversion
     else:
         discard(arrival)
         make_folder(path.parent)
@@ -169,6 +169,9 @@ def keep(
     (scratch / "review").write_bytes(record)
     share_record(scratch / "review", path.parent)
     rename(scratch / "review", path)
+    codes = _data_file(path, codes_sha256) if codes_sha256 else None
+    moved = replace(converted, parquet=_data_file(path, converted.sha256), special=codes)
+    return conversion._replace(converted=moved)
 
 
 def discard(arrival: Arrival) -> None:
@@ -246,9 +249,9 @@ class Ruling:
     comparison: Review
     scratch: Path
 
-    def hold(self) -> None:
-        """Keep the conversion for the person who is to decide."""
-        keep(self.arrival, self.conversion, self.comparison, self.review, self.scratch)
+    def hold(self) -> Conversion:
+        """Keep the conversion for the person who is to decide, and return it as it then lies."""
+        return keep(self.arrival, self.conversion, self.comparison, self.review, self.scratch)
 
     def audit(self, audit: Audit) -> Keys:
         """Return what the new version records of its review, and of who accepted its alarms."""
@@ -276,8 +279,8 @@ def through_gate(arrival: Arrival, scratch: Path, request: Request) -> Ruling:
     conversion, comparison, review = _examine(arrival, kept, scratch, request.progress)
     verdict = _verdict(arrival, review, request)
     ruling = Ruling(arrival, conversion, review, verdict, comparison, scratch)
-    if verdict in ("held", "waiting"):
-        ruling.hold()
+    if verdict in ("held", "waiting"):  # Another table of its delivery may yet refer to it.
+        return replace(ruling, conversion=ruling.hold())
     return ruling
 
 
