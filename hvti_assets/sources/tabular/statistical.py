@@ -97,15 +97,6 @@ class _DamagedSavError(Exception):
     """The file's structure contradicts itself."""
 
 
-@contextmanager
-def _open_sav(path: Path) -> Iterator["_SavFile"]:
-    with path.open("rb") as file:
-        try:
-            yield _SavFile(file)
-        except (struct.error, zlib.error):
-            raise _DamagedSavError from None
-
-
 class _Variable(NamedTuple):
     """A record of the dictionary: a column, or one segment of a long string."""
 
@@ -354,9 +345,9 @@ class StatisticalTable(SourceTable):
     @contextmanager
     def _sav(self) -> Iterator[_SavFile]:
         try:
-            with _open_sav(self.path) as sav:
-                yield sav
-        except _DamagedSavError:
+            with self.path.open("rb") as file:
+                yield _SavFile(file)
+        except (_DamagedSavError, struct.error, zlib.error):
             raise self._damaged() from None
 
     def _require_whole_strings(self, widths: list[int]) -> None:
