@@ -10,6 +10,7 @@ import pyreadstat
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
 from hvti_assets.registering import file_arrivals
+from tests.registering.test_sheets import AE, DM, SHEETS, workbook
 from tests.sources.sas.catalogs import value_format, write_catalog
 from tests.support.studies import configure, make_study, patients, rebuild, write_sas
 
@@ -151,3 +152,17 @@ def test_a_changed_catalog_makes_its_dataset_wait(start):
     dagster.settle()
     assert dagster.statuses()[BUILT] == "STALE" and not dagster.check(BUILT, WAITING).passed
     assert dagster.materialize(BUILT).success and rows(root) == [20, 20, 20]
+
+
+def test_a_sheet_that_has_not_changed_stays_fresh(tmp_path, deploy):
+    pipeline = {"settle_seconds": 0, "datasets": SHEETS}
+    root = configure(tmp_path / "studies/trial", pipeline=pipeline)
+    (inbox := root / "input_files").mkdir()
+    (inbox / "book.xlsx").write_bytes(workbook(DM=DM, AE=AE))
+    dagster = deploy()
+    dagster.settle()
+    (inbox / "book.xlsx").write_bytes(workbook(DM=DM, AE=[*AE, [2, 3]]))
+    dagster.settle()
+    assert (rows(root, "dm"), rows(root, "ae")) == ([2], [2, 1])
+    assert set(dagster.statuses().values()) == {"FRESH"}
+    assert dagster.attention() == "Nothing needs attention."
