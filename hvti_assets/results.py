@@ -136,6 +136,17 @@ class KeyRecord(Record):
     origin: Literal["define.xml", "data"] | None
 
 
+class FoundColumn(Record):
+    """A column that `hvti find` found."""
+
+    study: str
+    """The folder's name."""
+    name: str
+    """The dataset, analysis set or master."""
+    column: str
+    label: str
+
+
 class SetRecord(Record):
     """What accepting a file would do to an analysis set that is cut from it."""
 
@@ -320,6 +331,8 @@ class EventRecord(Record):
     changes: str | None
     accepted: list[AlarmName] | None
     message: str | None
+    study: str | None
+    """In the history of several studies, the folder's name."""
 
 
 class ChangeRecord(Record):

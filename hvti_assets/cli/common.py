@@ -8,13 +8,16 @@ import warnings
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hvti_assets.errors import HvtiError, HvtiWarning, file_errors
 from hvti_assets.files.staging import clear_private_folders
 from hvti_assets.tables import plain
+
+if TYPE_CHECKING:
+    from hvti_assets.registry.layout import Place
 
 Command = Callable[..., None]
 
@@ -95,6 +98,25 @@ message_option = click.option(
     "--message", "-m", help="Why, for the history. Keep patient values out of it."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+
+
+place_option = click.option(
+    "--study",
+    "place",
+    type=click.Path(path_type=Path),
+    metavar="DIR",
+    help="A study, a master, or a folder of them. Default: this folder, or the study above it.",
+)
+
+
+def several_at(path: Path | None) -> "list[Place]":
+    """Return the studies and masters at a path, or none if it is simply in one study."""
+    from hvti_assets.registry.layout import find_place, places_in
+
+    place = find_place(path)
+    if place.has_master:
+        return [place]
+    return [] if place.has_study or not os.path.lexists(place.root) else places_in(place.root)
 
 
 def study_command(command: Command) -> Command:

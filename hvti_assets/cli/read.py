@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,7 +13,9 @@ import click
 from hvti_assets.cli.common import (
     Output,
     json_option,
+    place_option,
     reporting,
+    several_at,
     study_command,
     study_or_master_command,
 )
@@ -29,25 +30,6 @@ if TYPE_CHECKING:
     from hvti_assets.review.page import Unreviewed
     from hvti_assets.review.report import Review
     from hvti_assets.study import Study
-
-
-_place_option = click.option(
-    "--study",
-    "place",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="A study, a master, or a folder of them. Default: this folder, or the study above it.",
-)
-
-
-def _several_at(path: Path | None) -> list[Place]:
-    """Return the studies and masters at a path, or none if it is simply in one study."""
-    from hvti_assets.registry.layout import find_place, places_in
-
-    place = find_place(path)
-    if place.has_master:
-        return [place]
-    return [] if place.has_study or not os.path.lexists(place.root) else places_in(place.root)
 
 
 def _verify(place: Place, deep: bool, mirror: bool) -> list[Finding]:
@@ -80,7 +62,7 @@ def _verify(place: Place, deep: bool, mirror: bool) -> list[Finding]:
 
 
 @click.command()
-@_place_option
+@place_option
 @json_option
 @reporting
 def status(out: Output, place: Path | None) -> None:
@@ -91,7 +73,7 @@ def status(out: Output, place: Path | None) -> None:
     from hvti_assets.health.status import status_of
     from hvti_assets.study import open_study
 
-    if places := _several_at(place):
+    if places := several_at(place):
         rows = status_of(places, bar)
         out.say(rows)
     else:
@@ -106,7 +88,7 @@ def status(out: Output, place: Path | None) -> None:
     "--deep", is_flag=True, help="Also read each unchanged source again, and compare every cell."
 )
 @click.option("--mirror", is_flag=True, help="Also check the mirror's copy.")
-@_place_option
+@place_option
 @json_option
 @reporting
 def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
@@ -115,7 +97,7 @@ def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
     from hvti_assets.study import open_study
 
     with warnings.catch_warnings(action="ignore", category=HvtiWarning):
-        if places := _several_at(place):
+        if places := several_at(place):
             findings = tallied([found for one in places for found in _verify(one, deep, mirror)])
         else:
             findings = open_study(place).verify(deep=deep, mirror=mirror)
@@ -133,18 +115,32 @@ def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
 
 @click.command()
 @click.argument("name", required=False)
-@study_or_master_command
-def history(out: Output, study: Study | Master, name: str | None) -> None:
-    """List a dataset's versions or a set's cuts, newest first. With no NAME, all that happened."""
-    from hvti_assets.master import Master
+@place_option
+@json_option
+@reporting
+def history(out: Output, place: Path | None, name: str | None) -> None:
+    """List a dataset's versions or a set's cuts, newest first. With no NAME, all that happened.
+
+    For a folder of studies, list what happened in all of them, or to each table of that NAME.
+    """
+    from hvti_assets.health.history import log_of
+    from hvti_assets.master import open_master
+    from hvti_assets.registry.layout import find_place
+    from hvti_assets.study import open_study
 
     rows: Sequence[object]
-    if isinstance(study, Master):
-        rows = study.history()
+    own, failures = find_place(place), list[str]()
+    if own.has_master and not own.has_study:
+        rows = open_master(own.root).history()
+    elif not own.has_study and (places := several_at(place)):
+        rows, failures = log_of(places, name)
     else:
+        study = open_study(place)
         rows = study.history(name) if name else study.log()
     out.say(rows)
-    out.finish(rows)
+    for failure in failures:
+        out.complain(failure)
+    out.finish(rows, bool(failures))
 
 
 @click.command()

@@ -19,7 +19,7 @@ from hvti_assets.files.access import Access, create_private, list_notice
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import private_folder
 from hvti_assets.loading.choice import Choice
-from hvti_assets.loading.labels import with_study_labels
+from hvti_assets.loading.labels import definition_of, with_study_labels
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
@@ -218,7 +218,9 @@ def _write_table(
     file = f"{stem}_table.csv" if f"{stem}.{format}" == DICTIONARY else f"{stem}.{format}"
     codes_file, readers = None, _checked_readers(layout, version, home)
     with open_choice(choice, with_codes=True) as opened:
-        table = Table(name, opened, with_study_labels(study, opened.columns), progress)
+        definition = definition_of(study, choice.table, version)
+        columns = with_study_labels(study, opened.columns, definition)
+        table = Table(name, opened, columns, progress)
         try:
             written = _WRITERS[format](table, draft.start(file, readers))
             if opened.special and not written.has_codes:

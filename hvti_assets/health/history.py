@@ -11,14 +11,17 @@ from pathlib import Path
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.files.staging import stagings
 from hvti_assets.loading.provenance import SavedRecord, read_record
-from hvti_assets.masters.snapshots import find_table
+from hvti_assets.masters.config import read_master
+from hvti_assets.masters.snapshots import MasterTable, find_table
 from hvti_assets.pages.page import kind_of
 from hvti_assets.registering.arrivals import QueryArrival
 from hvti_assets.registering.gate import kept_data, kept_files
 from hvti_assets.registering.pending import diff
 from hvti_assets.registering.staleness import Lineage
+from hvti_assets.registry.config import canonical
+from hvti_assets.registry.layout import Place
 from hvti_assets.registry.source import is_file_of
-from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.table import (
     Selector,
     Table,
@@ -126,6 +129,33 @@ def study_log(study: StudyFolder) -> Records[EventRecord]:
     events.sort(key=lambda event: (_moment(event[1].at), event[0]))
     footer = [] if events else ["Nothing has happened in this study yet."]
     return Records((event for _, event in reversed(events)), _LOG_HEADINGS, footer)
+
+
+def log_of(places: Sequence[Place], name: str | None) -> tuple[Records[EventRecord], list[str]]:
+    """Return what has happened in several studies and masters, and why any could not be read."""
+    events, failures = list[EventRecord](), list[str]()
+    for place in places:
+        try:
+            events += (EventRecord(one, study=place.root.name) for one in _events_in(place))
+        except HvtiError as error:
+            failures.append(f"{place.root.name} is left out. {error}")
+    if name:
+        events = [event for event in events if event.name.lower() == canonical(name)]
+    events.sort(key=lambda event: -_moment(event.at))
+    nothing = f"Nothing has happened {f'to {name} ' if name else ''}in these studies yet."
+    return Records(
+        events, {"study": "Study"} | _LOG_HEADINGS, [] if events else [nothing]
+    ), failures
+
+
+def _events_in(place: Place) -> Iterator[EventRecord]:
+    if place.fault:
+        raise HvtiError(place.fault)
+    if place.has_study:
+        yield from study_log(read_study(place.root))
+    if place.has_master:
+        snapshots = [event for _, event in _version_events(MasterTable(read_master(place.root)))]
+        yield from reversed(snapshots)
 
 
 def _version_events(table: Table) -> Iterator[tuple[int, EventRecord]]:

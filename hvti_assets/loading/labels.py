@@ -1,7 +1,7 @@
-"""The labels that a study gives its columns on loading, in two files at its root."""
+"""The labels that a study gives on loading: from two files at its root, and from define.xml."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -9,15 +9,20 @@ from typing import Any
 import pyarrow as pa
 import yaml
 
-from hvti_assets.errors import HvtiError, file_errors, listing, warn
+from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission, listing, warn
 from hvti_assets.files.yaml_io import parse_yaml
 from hvti_assets.names import ColumnNames
+from hvti_assets.registering.staleness import Lineage
+from hvti_assets.registry.define import Defined, defined
 from hvti_assets.registry.layout import LABEL_OVERRIDES, VALUE_LABELS
 from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Table
+from hvti_assets.registry.version import Version
 from hvti_assets.sources.table import Column, number_code, type_name
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?\s*")
+_UNDEFINED = Defined("", [])
 
 
 def takes_labels(column: Column) -> bool:
@@ -28,17 +33,13 @@ def takes_labels(column: Column) -> bool:
     )
 
 
-def with_study_labels(study: StudyFolder, columns: Sequence[Column]) -> list[Column]:
+def with_study_labels(
+    study: StudyFolder, columns: Sequence[Column], definition: Defined = _UNDEFINED
+) -> list[Column]:
     """Return some or all of a table's columns, with the study's labels and value labels."""
-    by_name = {column.name: column for column in columns}
+    labels = _labels(study, definition, {column.name: column.label for column in columns})
+    by_name = {column.name: replace(column, label=labels[column.name]) for column in columns}
     names = ColumnNames(by_name)
-    for name, label in _read_by_column(study, LABEL_OVERRIDES).items():
-        if not isinstance(label, str):
-            raise _mistake(
-                LABEL_OVERRIDES, f"the label of {name} is not text", "write `age: Age, years`"
-            )
-        if name in names:
-            by_name[names[name]] = replace(by_name[names[name]], label=label)
     declared = _read_by_column(study, VALUE_LABELS)
     for name, texts in declared.items():
         _check_texts(name, texts)
@@ -49,7 +50,61 @@ def with_study_labels(study: StudyFolder, columns: Sequence[Column]) -> list[Col
             f"{VALUE_LABELS} has labels for {listing(absent)}, and no registered dataset has such "
             f"a column, so they are skipped.{names.suggestion(absent[0]) or ' Mend the file.'}"
         )
-    return list(by_name.values())
+    return [_with_defined_codes(column, definition) for column in by_name.values()]
+
+
+def column_labels(
+    study: StudyFolder, table: Table, version: Version, own: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the label that each column is loaded with, given those that the table has."""
+    return _labels(study, definition_of(study, table, version), own)
+
+
+def _labels(study: StudyFolder, definition: Defined, own: Mapping[str, str]) -> dict[str, str]:
+    labels = {name: own[name] or definition.labels.get(name.lower(), "") for name in own}
+    names = ColumnNames(own)
+    for name, label in _read_by_column(study, LABEL_OVERRIDES).items():
+        if not isinstance(label, str):
+            raise _mistake(
+                LABEL_OVERRIDES, f"the label of {name} is not text", "write `age: Age, years`"
+            )
+        if name in names:
+            labels[names[name]] = label
+    return labels
+
+
+# What a define.xml adds, where a table and the study's own files say nothing
+
+
+def definition_of(study: StudyFolder, table: Table, version: Version | None) -> Defined:
+    """Return what is defined for a dataset, or for the one that a set was cut from."""
+    if version and version.is_cut:
+        parents = Lineage(study).sources(version)
+        return replace(definition_of(study, *parents[0]), label="") if parents else _UNDEFINED
+    if table.dataset is None or not table.deliveries or study.layout.remote:
+        return _UNDEFINED
+    delivery = table.sources_of(version)[0] if version else None
+    try:
+        return defined(study, table.dataset, delivery) or _UNDEFINED
+    except HvtiError as error:
+        if not is_lack_of_permission(error):  # Readers need not be let into the inbox.
+            warn(f"No labels were taken from define.xml. {error}")
+        return _UNDEFINED
+
+
+def _with_defined_codes(column: Column, definition: Defined) -> Column:
+    texts = definition.value_labels.get(column.name.lower())
+    if not texts or column.value_labels or not takes_labels(column):
+        return column
+    if type_name(column.type) == "text":
+        return replace(column, value_labels=texts)
+    try:
+        return replace(column, value_labels=_by_number(column, texts))
+    except HvtiError:  # The codes are not numbers, so they are not of this column as it was read.
+        return column
+
+
+# The study's two files
 
 
 def _read_by_column(study: StudyFolder, file: str) -> dict[str, Any]:

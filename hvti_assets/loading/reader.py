@@ -11,7 +11,7 @@ import pyarrow as pa
 from hvti_assets.errors import HvtiError, file_errors, warn
 from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice, choose
-from hvti_assets.loading.labels import with_study_labels
+from hvti_assets.loading.labels import definition_of, with_study_labels
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.provenance import Standing, describe_load
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
@@ -48,7 +48,7 @@ class Reader:
                 keys = _key_columns(study) if wanted.where else set()
                 loaded = read_table(opened, choice, wanted, keys)
             if study_labels:
-                return replace(loaded, columns=with_study_labels(study, loaded.columns))
+                return replace(loaded, columns=_labelled(study, choice, loaded.columns))
             return loaded
 
         choice, loaded = self.read(name, selector, final, read)
@@ -82,7 +82,7 @@ class Reader:
     def columns(self, name: str, selector: Selector) -> list[Column]:
         def read(study: StudyFolder, choice: Choice) -> list[Column]:
             with open_choice(choice, with_codes=False) as opened:
-                return with_study_labels(study, opened.columns)
+                return _labelled(study, choice, opened.columns)
 
         return self.read(name, selector, False, read)[1]
 
@@ -138,6 +138,10 @@ class Reader:
         if load not in self.loads:
             self.loads.append(load)
         self.latest_loads = [*(other for other in self.latest_loads if other != load), load]
+
+
+def _labelled(study: StudyFolder, choice: Choice, columns: list[Column]) -> list[Column]:
+    return with_study_labels(study, columns, definition_of(study, choice.table, choice.version))
 
 
 def _cut(choice: Choice) -> Version:

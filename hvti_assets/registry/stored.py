@@ -161,7 +161,7 @@ def open_version(
     study: StudyFolder, version: Version, hashing: Hashing = "now", with_codes: bool = True
 ) -> AbstractContextManager[Opened]:
     return open_parquet(
-        study.layout, version, lambda: _described_by_r(study, version), hashing, with_codes
+        study.layout, version, lambda: recorded_columns(study, version), hashing, with_codes
     )
 
 
@@ -213,7 +213,8 @@ def _with_descriptions(columns: list[Column], described: Descriptions) -> list[C
     return completed
 
 
-def _described_by_r(study: StudyFolder, version: Version) -> Descriptions:
+def recorded_columns(study: StudyFolder, version: Version) -> Descriptions:
+    """Return what a version's schema file says, if it has one."""
     if SCHEMA in version.companions:
         name = companion(version.parquet, SCHEMA)
         with open_checked(study.layout, name, version.companions[SCHEMA]) as file:
@@ -222,7 +223,7 @@ def _described_by_r(study: StudyFolder, version: Version) -> Descriptions:
         checksum = read_sidecar(study.layout, version).parent.sha256
         for parent in study.manifest.versions():
             if parent.sha256 == checksum and SCHEMA in parent.companions:
-                return _described_by_r(study, parent)
+                return recorded_columns(study, parent)
     return {}
 
 
