@@ -7,6 +7,7 @@ from hvti_assets.errors import HvtiError, HvtiWarning, IntegrityError, StaleErro
 from hvti_assets.results import (
     AttritionRecord,
     ChangeRecord,
+    CodebookTable,
     ColumnRecord,
     EventRecord,
     ExportedTable,
@@ -15,6 +16,7 @@ from hvti_assets.results import (
     FoundColumn,
     KeyRecord,
     LoadRecord,
+    MoveRecord,
     PushRecord,
     Record,
     Records,
@@ -32,6 +34,8 @@ __all__ = [
     "AttritionRecord",
     "BuildRecord",
     "ChangeRecord",
+    "Codebook",
+    "CodebookTable",
     "ColumnRecord",
     "DeliveryRecord",
     "EventRecord",
@@ -46,6 +50,7 @@ __all__ = [
     "KeyRecord",
     "LoadRecord",
     "Master",
+    "MoveRecord",
     "Provenance",
     "PushRecord",
     "Record",
@@ -68,6 +73,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from hvti_assets.codebook.book import Codebook
     from hvti_assets.loading.provenance import Provenance
     from hvti_assets.master import Master, open_master, snapshot_master
     from hvti_assets.registering.outcome import BuildRecord, DeliveryRecord, HeldError, WriteRecord
@@ -79,6 +85,7 @@ else:
     _HOMES = {
         "Attrition": "sets.attrition",
         "BuildRecord": "registering.outcome",
+        "Codebook": "codebook.book",
         "DeliveryRecord": "registering.outcome",
         "HeldError": "registering.outcome",
         "Master": "master",

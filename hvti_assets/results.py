@@ -164,6 +164,19 @@ class SetRecord(Record):
     """Why it could not be cut."""
 
 
+class MoveRecord(Record):
+    """Some patients who entered or left an analysis set, for one cause."""
+
+    direction: Literal["entered", "left"]
+    cause: Literal["new", "gone", "spared", "excluded"]
+    """They are new to the data or gone from it, or a rule now spares or excludes them."""
+    reason: str | None
+    """That rule's."""
+    n: int
+    unit: Literal["patient", "row"]
+    """`row` if nothing names the patient, and the set's `id` has several columns."""
+
+
 class VersionRecord(Record):
     """A version of a dataset or a cut of an analysis set, as `history` lists it."""
 
@@ -180,6 +193,8 @@ class VersionRecord(Record):
     """The version date, as YYYY-MM-DD. For a cut, the day that it was written."""
     n_rows: int
     n_cols: int
+    label: str | None
+    """The data set's own label, if its file gave one."""
     reader: str | None
     settings: dict[str, Any] | None
     """The reading settings that made it."""
@@ -344,6 +359,10 @@ class ChangeRecord(Record):
     new: str | None
     summary: str
     review: dict[str, Any] | None
+    columns: list[str] | None
+    """The columns that were compared, if a record asked for only some."""
+    notes: list[str] | None
+    """For a record: what else bears on it, such as that the table is now stale."""
 
     report: Shown | None = None
     """The review itself. It is not a key."""
@@ -374,6 +393,8 @@ class LoadRecord(Record):
     where: str | None
     """The condition on its rows. One on a key or a rare value is recorded without its text."""
     n_rows_kept: int | None
+    columns: list[str] | None
+    """Those that were asked for, and those that `where` names. None for all."""
 
 
 class AttritionRecord(Record):
@@ -386,6 +407,19 @@ class AttritionRecord(Record):
     n_after: int
     n_na_kept: int | None
     """Rows for which the rule's result was missing, and which it therefore kept."""
+
+
+class CodebookTable(Record):
+    """One table of a codebook."""
+
+    name: str
+    label: str | None
+    version: str
+    key: list[str]
+    n_rows: int
+    n_patients: int | None
+    """None if no column is known to name the patient."""
+    n_cols: int
 
 
 class ExportedTable(Record):

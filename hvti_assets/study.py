@@ -10,12 +10,13 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
+from hvti_assets.codebook.book import Codebook, codebook_of
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, warn
 from hvti_assets.export.export import export
 from hvti_assets.files.staging import private_folder
+from hvti_assets.health.changes import changes_for_record, changes_since
 from hvti_assets.health.find_keys import find_keys
 from hvti_assets.health.history import (
-    changes_since,
     study_log,
     tag_list,
     uses,
@@ -37,6 +38,7 @@ from hvti_assets.mirror.store import is_url, parse_address
 from hvti_assets.progress import bar
 from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registering.cutting import cut_each
+from hvti_assets.registering.differences import diff_versions
 from hvti_assets.registering.locking import (
     acknowledge,
     is_tag_name,
@@ -47,7 +49,7 @@ from hvti_assets.registering.locking import (
     withdraw,
 )
 from hvti_assets.registering.outcome import InboxFile, Outcome, WriteRecord, reported
-from hvti_assets.registering.pending import diff_versions, review_named
+from hvti_assets.registering.pending import review_named
 from hvti_assets.registering.register import register_each, scan, sync
 from hvti_assets.registering.saving import save_frame
 from hvti_assets.registry.audit import Audit
@@ -400,22 +402,44 @@ class Study:
         """
         return uses(self.folder(), name, version)
 
-    def changes(self, since: str, until: str | None = None) -> Records[ChangeRecord]:
-        """Say how each table has changed from one tag to another, or to now.
+    def changes(self, since: PathLike, until: str | None = None) -> Records[ChangeRecord]:
+        """Say how each table has changed since a tag, or since a saved record read it.
 
         Args:
-            since: A tag.
+            since: A tag. Or a saved record, for only the tables and columns that it read.
             until: A later tag. Default: the study as it stands.
 
         Raises:
-            HvtiError: There is no such tag.
+            HvtiError: There is no such tag or record.
 
         Example:
             >>> {table.change for table in study.changes("lock1")}
             {'unchanged'}
         """
         self._require_a_disk("Comparing large tables uses temporary files")
-        return changes_since(self.folder(), since, until)
+        if isinstance(since, str) and is_tag_name(since):
+            return changes_since(self.folder(), since, until)
+        return self.changes_for_record(since, until)
+
+    def codebook(
+        self, names: str | Sequence[str] | None = None, *, at: PathLike | None = None
+    ) -> Codebook:
+        """Describe each table and column on one page, which shows no single patient's value.
+
+        Args:
+            names: Datasets, analysis sets or declared masters. Default: all of the study's own.
+            at: A tag or a saved record. Default: what this study was opened at or pinned to.
+
+        Raises:
+            HvtiError: There is no such name or tag, or nothing has a version.
+
+        Example:
+            >>> [table.name for table in study.codebook("adults", at="lock1").tables]
+            ['adults']
+        """
+        self._require_a_disk("Counting a large table's patients uses temporary files")
+        pin = self._reader.pin if at is None else self._pin(None, at)
+        return codebook_of(self.folder(), pin, _as_list(names) or [], bar)
 
     def verify(self, *, deep: bool = False, mirror: bool = False) -> Records[Finding]:
         """Return a finding for each registered file: OK, PENDING or FAIL. A FAIL also warns.
@@ -824,6 +848,12 @@ class Study:
         named, chosen = to_purge(study, name, one_or_all(version, every))
         remaining = [*what_remains(study, named, chosen), *mirrors_left_by_a_purge(study)]
         return [one.parquet for one in chosen], remaining
+
+    def changes_for_record(
+        self, record: PathLike, until: str | None, only: str | None = None
+    ) -> Records[ChangeRecord]:
+        with self._record(record) as path:
+            return changes_for_record(self.folder(), path, until, only)
 
     def tagged(self, name: str, *tags: str | None) -> list[str | None]:
         """Return the version that each tag has of a table. None stays None."""

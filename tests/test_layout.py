@@ -17,7 +17,7 @@ LAYERS = [
     "orchestration examples",
     "study master",
     "export mirror",
-    "health",
+    "health codebook",
     "loading",
     "registering",
     "sets masters",

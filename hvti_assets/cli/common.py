@@ -36,6 +36,11 @@ class Output:
         if not self._as_json:
             click.echo("\n".join(map(plain, str(text).split("\n"))))
 
+    def say_path(self, path: Path) -> None:
+        """Print a path byte for byte, for a program to read."""
+        if not self._as_json:
+            click.echo(os.fsencode(path))
+
     def complain(self, text: object) -> None:
         click.echo("\n".join(map(plain, str(text).split("\n"))), err=True)
 

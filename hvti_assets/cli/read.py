@@ -110,6 +110,45 @@ def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
     out.finish(findings, any(finding.status == "FAIL" for finding in findings))
 
 
+_at_option = click.option(
+    "--at", metavar="TAG|RECORD", help="As the study stood at a tag, or at a saved record."
+)
+
+
+@click.command("path")
+@click.argument("name")
+@click.option("--final", is_flag=True, help="Refuse data that is stale or withdrawn.")
+@_at_option
+@click.option("--version", help="A name or a checksum from `hvti history NAME`.")
+@click.option(
+    "--record",
+    type=click.Path(path_type=Path, dir_okay=False),
+    metavar="FILE",
+    help="Put the read in this provenance record, in place of any earlier read of NAME.",
+)
+@study_command
+def checked_path(
+    out: Output,
+    study: Study,
+    name: str,
+    final: bool,
+    at: str | None,
+    version: str | None,
+    record: Path | None,
+) -> None:
+    """Check a table as a load does, and print its parquet's path, for R or any other program."""
+    from hvti_assets.study import open_study
+
+    if at is not None:
+        study = open_study(study.root, at=at)
+    path = study.path(name, version=version, final=final)
+    provenance = study.provenance()
+    if record:
+        provenance.add_to(record.expanduser())
+    out.say_path(path)
+    out.finish({"path": str(path), **provenance[0]})
+
+
 # A study's past
 
 
@@ -220,6 +259,33 @@ def write_page(out: Output, page: Page, file: Path | None, must_open: bool) -> N
     out.say(f"Wrote the page to {written}. It holds patient data.")
 
 
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option(
+    "--out", "file", type=click.Path(path_type=Path), metavar="FILE.html", help="Write it here."
+)
+@open_option
+@_at_option
+@study_command
+def codebook(
+    out: Output,
+    study: Study,
+    names: tuple[str, ...],
+    file: Path | None,
+    must_open: bool,
+    at: str | None,
+) -> None:
+    """Describe each table and column on one page. With no --out, show it in the browser."""
+    from hvti_assets.pages.page import check_target
+
+    if file:
+        check_target(file := file.expanduser(), "codebook")
+    book = study.codebook(names, at=at)
+    out.say(book)
+    write_page(out, book.page(), file, must_open)
+    out.finish(book.tables)
+
+
 def _show(out: Output, report: Review, wanted: _Wanted) -> None:
     out.say(out.report(report))
     wanted.write(out, [report])
@@ -275,7 +341,12 @@ def review(
 @click.argument("name", required=False)
 @click.argument("old", required=False)
 @click.argument("new", required=False)
-@click.option("--from", "since", metavar="TAG", help="Compare the whole study with this tag.")
+@click.option(
+    "--from",
+    "since",
+    metavar="TAG|RECORD",
+    help="Compare the whole study with a tag, or what a saved provenance record read with what it would read now.",
+)
 @click.option("--to", "until", metavar="TAG", help="With --from. Default: the study as it stands.")
 @_out_option
 @open_option
@@ -291,20 +362,31 @@ def diff(
     file: Path | None,
     must_open: bool,
 ) -> None:
-    """Show what changed from version OLD to NEW, by default the last two, or since a tag."""
+    """Show what changed from version OLD to NEW, by default the last two, or since a tag or a paper."""
+    from hvti_assets.registering.locking import is_tag_name
     from hvti_assets.review.page import Unreviewed
     from hvti_assets.review.report import Review
 
     wanted = _Wanted.checked(file, must_open)
     if since is None:
         if name is None or until:
-            raise click.UsageError("Give a NAME, or --from TAG for the whole study.")
+            raise click.UsageError("Give a NAME, or --from with a tag or a saved record.")
         return _show(out, study.diff(name, old, new), wanted)
     if old or (wanted.cells_file and not name):
         raise click.UsageError("--from takes no versions, and --out needs a NAME or a .html.")
-    if name:
+    if name and is_tag_name(since):
         return _show(out, study.diff(name, *study.tagged(name, since, until)), wanted)
-    changes = study.changes(since, until)
+    changes = study.changes_for_record(since, until, name) if name else study.changes(since, until)
+    if name and not changes:
+        raise HvtiError(f"{since} did not read {name}. Leave the name out, for all that it read.")
+    if name and len(changes) == 1 and isinstance(changes[0].report, Review):
+        changes[0].report.notes += changes[0].notes or []
+        return _show(out, changes[0].report, wanted)
+    if wanted.cells_file:
+        out.say(changes)
+        raise HvtiError(
+            f"{wanted.cells_file} was not written, since there is no one comparison to list."
+        )
     out.say(changes)
     reviews = [one.report for one in changes if isinstance(one.report, Review)]
     others = [Unreviewed(c.name, c.change.capitalize(), c.summary) for c in changes if not c.report]

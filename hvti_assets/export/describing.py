@@ -8,18 +8,20 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.codebook.book import Chapter
 from hvti_assets.errors import count
 from hvti_assets.export.delimited import runs_as_formula, write_checked_csv
 from hvti_assets.export.table import Table
 from hvti_assets.files.access import Access
 from hvti_assets.registry.audit import now, tool_version
-from hvti_assets.registry.datasets import DERIVED
+from hvti_assets.registry.datasets import made_from
 from hvti_assets.registry.version import Reference, Version
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, type_name
 from hvti_assets.tables import as_markdown, markdown
 
 DICTIONARY, README, CHECKSUMS = "dictionary.csv", "README.md", "SHA256SUMS"
+CODEBOOK = "codebook.html"
 
 _DICTIONARY_HEADINGS = ("table", "column", "type", "label", "format", "value_labels", "levels")
 _HOW_TO_READ = {
@@ -53,6 +55,8 @@ class Exported:
     codes_file: str | None
     attrition: Attrition | None
     readers: Access
+    chapter: Chapter
+    """Of the codebook, made from the table as it was written."""
 
 
 def write_codes(table: Table, path: Path) -> None:
@@ -93,6 +97,7 @@ def readme(study: str, standing: str, format: str, tables: Sequence[Exported]) -
         f"The study's data {markdown(standing)}. Exported at {now()} by hvti-assets "
         f"{tool_version()}. It may identify patients: keep it as you would keep the study's own.",
         _HOW_TO_READ[format],
+        f"`{CODEBOOK}` describes each table and column, in a browser.",
         f"`{DICTIONARY}` (UTF-8) gives each column's type, label, format and value labels. In it, "
         "an apostrophe stands before any text that a spreadsheet would run as a formula. To check "
         f"that the files are unaltered, run `sha256sum -c {CHECKSUMS}` in this folder.",
@@ -106,24 +111,15 @@ def readme(study: str, standing: str, format: str, tables: Sequence[Exported]) -
 
 def _facts(table: Exported) -> Iterator[str]:
     version = table.version
+    if table.chapter.label:
+        yield f"- Label: {markdown(table.chapter.label)}"
     size = f"{count(table.n_rows, 'row')} by {count(len(table.columns), 'column')}"
     yield f"- File: {_code(table.file)}, {size}. {table.kind}."
     if table.format_version:
         yield f"- Format: {markdown(table.format_version)}."
     yield f"- Version: {_code(version.lasting_name)}, dated {version.date}."
     yield f"- SHA-256 of the version: `{version.sha256}`."
-    if version.is_cut:
-        source = "an analysis set of " + _code(
-            version.record.parent or version.record.get("source", "its parent")
-        )
-    elif version.inputs:
-        inputs = (reference.version or name for name, reference in version.inputs.items())
-        source = "derived from " + ", ".join(map(_code, inputs))
-    elif version.file.endswith(DERIVED):
-        source = "saved from Python"
-    else:
-        source = _code(version.file)
-    yield f"- Source: {source}."
+    yield f"- Source: {made_from(version, _code)}."
     if table.codes_file:
         yield (
             f"- Special missing codes: {_code(table.codes_file)} (UTF-8) gives each one's row, "

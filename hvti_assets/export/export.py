@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from hvti_assets.codebook.book import Codebook, chapter_of
 from hvti_assets.errors import HvtiError, StaleError, count, file_errors, listing, nearest
 from hvti_assets.export import describing
 from hvti_assets.export.delimited import write_csv
-from hvti_assets.export.describing import CHECKSUMS, DICTIONARY, README, Exported
+from hvti_assets.export.describing import CHECKSUMS, CODEBOOK, DICTIONARY, README, Exported
 from hvti_assets.export.table import NotAsWritten, Table, Unfit, Written, write_parquet
 from hvti_assets.export.xlsx import write_workbook
 from hvti_assets.export.xpt import write_transport
@@ -248,6 +249,7 @@ def _write_table(
             codes_file=codes_file,
             attrition=Attrition(read_sidecar(layout, version)) if version.is_cut else None,
             readers=readers,
+            chapter=chapter_of(study, choice, table.opened, table.columns),
         )
 
 
@@ -266,6 +268,8 @@ def _describe(
     standing = "in its current versions" if pin is None else f"as of {pin.name}"
     text = describing.readme(study.config.study, standing, format, tables)
     draft.start(README, readers).write_bytes(text.encode())
+    codebook = Codebook(study.config.study, standing, [table.chapter for table in tables])
+    draft.start(CODEBOOK, readers).write_text(codebook.page().text, "utf-8", "replace")
     try:
         describing.write_dictionary(tables, draft.start(DICTIONARY, readers))
     except NotAsWritten:

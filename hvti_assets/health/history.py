@@ -1,4 +1,4 @@
-"""A study's past: its versions, its log, what has changed, and what rests on a version."""
+"""A study's past: its versions, its log, and what rests on a version."""
 
 import csv
 import os
@@ -16,7 +16,6 @@ from hvti_assets.masters.snapshots import MasterTable, find_table
 from hvti_assets.pages.page import kind_of
 from hvti_assets.registering.arrivals import QueryArrival
 from hvti_assets.registering.gate import kept_data, kept_files
-from hvti_assets.registering.pending import diff
 from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.layout import Place
@@ -26,14 +25,10 @@ from hvti_assets.registry.table import (
     Selector,
     Table,
     everything,
-    find_tag,
-    holder_of,
     look_up,
-    standing_versions,
 )
-from hvti_assets.registry.version import Reference, Tag, Version
+from hvti_assets.registry.version import Tag, Version
 from hvti_assets.results import (
-    ChangeRecord,
     EventRecord,
     Records,
     TagRecord,
@@ -199,47 +194,6 @@ def _moment(at: str) -> float:
 
 def _changes(version: Version) -> str:
     return describe_counts(version.record.review or {})
-
-
-# What has changed from one tag to another, or to now
-
-_CHANGE_HEADINGS = {
-    "name": "Name",
-    "change": "Change",
-    "old": "From",
-    "new": "To",
-    "summary": "Summary",
-}
-
-
-def changes_since(study: StudyFolder, old_tag: str, new_tag: str | None) -> Records[ChangeRecord]:
-    then = find_tag(study, old_tag).versions
-    now = standing_versions(study) if new_tag is None else find_tag(study, new_tag).versions
-    rows = [_change(study, name, then.get(name), now.get(name)) for name in {**now, **then}]
-    n_changed = sum(row.change != "unchanged" for row in rows)
-    span = f"from {old_tag} to {new_tag}" if new_tag else f"since {old_tag}"
-    return Records(
-        rows, _CHANGE_HEADINGS, [f"{n_changed:,} of {count(len(rows), 'table')} changed {span}."]
-    )
-
-
-def _change(
-    study: StudyFolder, name: str, old: Reference | None, new: Reference | None
-) -> ChangeRecord:
-    row = ChangeRecord(
-        name=name, change="changed", old=old and old.version, new=new and new.version
-    )
-    if old is None or new is None:
-        return ChangeRecord(row, change="added" if new else "removed", summary="")
-    if (old.sha256, old.missing_sha256) == (new.sha256, new.missing_sha256):
-        return ChangeRecord(row, change="unchanged", summary="")
-    (table, before), (_, after) = holder_of(study, name, old), holder_of(study, name, new)
-    if purged := [version.parquet for version in (before, after) if version.is_purged]:
-        return ChangeRecord(row, summary=f"Not compared, since {purged[0]} was purged.")
-    review = diff(table, before, after)
-    row = ChangeRecord(row, summary=review.summary(), review=review.to_dict())
-    row.report = review
-    return row
 
 
 # What rests on a version: tags, cuts, derived versions, exports and saved provenance records

@@ -13,7 +13,7 @@ from hvti_assets.errors import HvtiError, count, listing, nearest, warn
 from hvti_assets.loading.labels import takes_labels
 from hvti_assets.loading.reading import Loaded
 from hvti_assets.names import ColumnNames
-from hvti_assets.registering.pending import key_of
+from hvti_assets.registering.differences import key_of
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import look_up

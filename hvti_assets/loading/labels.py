@@ -53,6 +53,11 @@ def with_study_labels(
     return [_with_defined_codes(column, definition) for column in by_name.values()]
 
 
+def table_label(version: Version | None, definition: Defined) -> str:
+    """Return the label that a data set had in its file, or else in define.xml."""
+    return (version and version.record.label) or definition.label
+
+
 def column_labels(
     study: StudyFolder, table: Table, version: Version, own: Mapping[str, str]
 ) -> dict[str, str]:

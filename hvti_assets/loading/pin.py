@@ -73,17 +73,13 @@ class Pin:
             dataset = table.dataset
             if dataset and dataset.registered_sha256 == item.sha256 and is_registered_file(table):
                 return Choice(table, None, "pinned")
-            if item.state == "working" or item.get("working"):
+            if _is_of_working_file(item):
                 raise HvtiError(
                     f"{self.name} read a working file of {table.name} that has not been "
                     "registered, so that data was not kept. If the file is unchanged, run `hvti "
                     f"register {table.name}`."
                 )
-            raise IntegrityError(
-                f"{self.name} read a version of {table.name} (SHA-256 {item['sha256'][:12]}) "
-                "that this study does not record. Check that it is the right study; if so, "
-                f"restore its manifest, {TELL_DATA_MANAGER}."
-            )
+            raise _unrecorded(self.name, table, item)
         choice = Choice(table, version, "pinned", tag=self.tag)
         choice = unless_withdrawn(study, choice, final)
         if table.dataset and version.sha256 == item.sha256 and not _same_codes(version, item):
@@ -129,6 +125,31 @@ class Pin:
                 f"{choices}."
             )
         return next(iter(found.values()))
+
+
+def recorded_data(
+    study: StudyFolder, record: str, load: LoadRecord
+) -> tuple[Table, Version | None]:
+    """Find what a record read. There is no version if that was a file which was not kept."""
+    table = declared_master(study, load.dataset) or _holder(study, load.dataset, [load])
+    version = _recorded(table, load)
+    was_a_file = _is_of_working_file(load) or not load.get("version", load.get("path"))
+    is_flat = table.dataset is not None and table.dataset.registered_sha256 == load.sha256
+    if version is None and not (was_a_file or is_flat):
+        raise _unrecorded(record, table, load)
+    return table, version
+
+
+def _is_of_working_file(item: LoadRecord) -> bool:
+    return item.state == "working" or bool(item.get("working"))
+
+
+def _unrecorded(record: str, table: Table, item: LoadRecord) -> IntegrityError:
+    return IntegrityError(
+        f"{record} read a version of {table.name} (SHA-256 {item['sha256'][:12]}) that this study "
+        "does not record. Check that it is the right study; if so, restore its manifest, "
+        f"{TELL_DATA_MANAGER}."
+    )
 
 
 def _holder(study: StudyFolder, name: str, items: list[LoadRecord]) -> Table:

@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from datetime import date
 from pathlib import Path
 from typing import Any, Required, TypedDict, cast
 
 from hvti_assets.errors import HvtiError, count, file_errors, warn
+from hvti_assets.files.private_file import private_draft
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.reading import Loaded
 from hvti_assets.registry.audit import now, tool_version
+from hvti_assets.registry.config import canonical
 from hvti_assets.registry.table import Selector
 from hvti_assets.registry.version import SPECIAL
 from hvti_assets.results import LoadRecord, Records, drop_nulls
@@ -50,7 +53,10 @@ _STATES = {
 }
 
 
-def describe_load(choice: Choice, selector: Selector, loaded: Loaded) -> LoadRecord:
+def describe_load(
+    choice: Choice, selector: Selector, loaded: Loaded, is_narrowed: bool
+) -> LoadRecord:
+    """`is_narrowed` says that some columns were asked for, and not the whole table."""
     version, dataset = choice.version, choice.table.dataset
     source: str | None
     if version is None:
@@ -62,11 +68,13 @@ def describe_load(choice: Choice, selector: Selector, loaded: Loaded) -> LoadRec
         source = version.record.parent or version.record.get("source")
     else:
         day, source, date_is = version.date, version.file, "version date"
+    used = [*(column.name for column in loaded.columns), *loaded.rule_columns]
     particular = {
         "kept_as": version.record.kept_as if version and version.parquet == version.file else None,
         "tag": choice.tag,
         "where": loaded.where,
         "n_rows_kept": len(loaded.table) if loaded.where else None,
+        "columns": list(dict.fromkeys(map(str.lower, used))) if is_narrowed else None,
     }
     return LoadRecord(
         dataset=choice.table.name,
@@ -82,6 +90,19 @@ def describe_load(choice: Choice, selector: Selector, loaded: Loaded) -> LoadRec
         asked_for=str(selector) if selector else None,
         **drop_nulls(particular),
     )
+
+
+def is_same_load(one: LoadRecord, other: LoadRecord) -> bool:
+    """Loads that differ only in their columns are recorded as one."""
+    return one | {"columns": None} == other | {"columns": None}
+
+
+def with_columns_of(load: LoadRecord, other: LoadRecord) -> LoadRecord:
+    """Return a load that has another's columns too. One that lists none has them all."""
+    joined = LoadRecord({key: value for key, value in load.items() if key != "columns"})
+    if load.columns is not None and other.columns is not None:
+        joined["columns"] = list(dict.fromkeys([*load.columns, *other.columns]))
+    return joined
 
 
 class Provenance(Records[LoadRecord]):
@@ -146,23 +167,40 @@ class Provenance(Records[LoadRecord]):
         with file_errors("save the provenance record"):
             if file.exists() and file.stat().st_size and self._must_keep(file):
                 return file
-            file.write_text(
-                json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", "utf-8"
-            )
+            file.write_text(self._as_json(), "utf-8")
         return file
 
+    # For the commands, and the rest of this package.
+
+    def add_to(self, file: Path) -> None:
+        """Put these loads in a record, which may be new, in place of any of the same names."""
+        names = {load.dataset for load in self}
+        with file_errors("save the provenance record"), _sole_writer(file) as is_new:
+            if self._pin and file.samefile(self._pin):
+                raise HvtiError(f"{file} is what is being read from. Record in another file.")
+            record: SavedRecord = {"data": []} if is_new else _own_record(file)
+            study = record.get("study")
+            if isinstance(study, dict) and study.get("name") != self.study:
+                raise HvtiError(
+                    f"{file} is a record of the study '{study.get('name')}', and this is "
+                    f"'{self.study}'. Give each study a record of its own."
+                )
+            kept = [load for load in record["data"] if canonical(load.dataset) not in names]
+            loads, upstream = [*kept, *self], record.get("upstream", [])
+            Provenance(self.study, loads, upstream, versions=self.versions)._replace(file)
+
+    def _replace(self, file: Path) -> None:
+        """Write beside the file first, so that a full disk cannot cost the earlier record."""
+        target = file.resolve()
+        with private_draft(target, "a provenance record", lambda _: True) as draft:
+            draft.write_text(self._as_json(), "utf-8")
+            shutil.copymode(target, draft)
+
+    def _as_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
+
     def _must_keep(self, file: Path) -> bool:
-        try:
-            record = read_record(file)
-        except HvtiError:
-            raise HvtiError(
-                f"{file} exists and is not a provenance record. Give another name."
-            ) from None
-        if not str(record.get("tool")).startswith("hvti-assets"):
-            raise HvtiError(
-                f"{file} is a provenance record that R wrote, and holds more than ours would. Give "
-                "another name."
-            )
+        record = _own_record(file)
         lost = {item["sha256"] for item in record["data"]} - {item["sha256"] for item in self}
         is_pin = self._pin is not None and self._pin.exists() and file.samefile(self._pin)
         if lost and is_pin:
@@ -176,6 +214,22 @@ class Provenance(Records[LoadRecord]):
                 "another name."
             )
         return is_pin
+
+
+def _own_record(file: Path) -> SavedRecord:
+    """Read a record that is to be written over."""
+    try:
+        record = read_record(file)
+    except HvtiError:
+        raise HvtiError(
+            f"{file} exists and is not a provenance record. Give another name."
+        ) from None
+    if not str(record.get("tool")).startswith("hvti-assets"):
+        raise HvtiError(
+            f"{file} is a provenance record that R wrote, and holds more than ours would. Give "
+            "another name."
+        )
+    return record
 
 
 def _in_brief(load: LoadRecord) -> str:

@@ -9,11 +9,10 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from hvti_assets.errors import HvtiError, file_errors, warn
-from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice, choose
 from hvti_assets.loading.labels import definition_of, with_study_labels
 from hvti_assets.loading.pin import Pin
-from hvti_assets.loading.provenance import Standing, describe_load
+from hvti_assets.loading.provenance import Standing, describe_load, is_same_load, with_columns_of
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.cutting import declaration_of
@@ -25,7 +24,7 @@ from hvti_assets.registry.table import Selector, standing_versions
 from hvti_assets.registry.version import Version
 from hvti_assets.results import LoadRecord
 from hvti_assets.sets.attrition import Attrition
-from hvti_assets.sets.declaration import declared_set
+from hvti_assets.sets.declaration import declared_id, declared_set
 from hvti_assets.sources.table import Column
 
 T = TypeVar("T")
@@ -52,7 +51,7 @@ class Reader:
             return loaded
 
         choice, loaded = self.read(name, selector, final, read)
-        self._remember(choice, selector, loaded)
+        self._remember(choice, selector, loaded, wanted.columns is not None)
         return choice, loaded
 
     def path(self, name: str, selector: Selector, final: bool) -> Path:
@@ -133,11 +132,16 @@ class Reader:
         if self._stood:
             self._stood = {name: keys for name, keys in self._stood.items() if name not in names}
 
-    def _remember(self, choice: Choice, selector: Selector, loaded: Loaded) -> None:
-        load = describe_load(choice, selector, loaded)
-        if load not in self.loads:
+    def _remember(
+        self, choice: Choice, selector: Selector, loaded: Loaded, is_narrowed: bool = False
+    ) -> None:
+        load = describe_load(choice, selector, loaded, is_narrowed)
+        same = next((other for other in self.loads if is_same_load(other, load)), None)
+        if same is None:
             self.loads.append(load)
-        self.latest_loads = [*(other for other in self.latest_loads if other != load), load]
+        else:
+            load = self.loads[self.loads.index(same)] = with_columns_of(same, load)
+        self.latest_loads = [*(other for other in self.latest_loads if other != same), load]
 
 
 def _labelled(study: StudyFolder, choice: Choice, columns: list[Column]) -> list[Column]:
@@ -160,8 +164,7 @@ def _standing(study: StudyFolder) -> Standing:
 def _key_columns(study: StudyFolder) -> set[str]:
     """Return what identifies rows anywhere in the study: a table may hold another's key."""
     keys = [dataset.key for dataset in study.datasets.values()]
-    blocks = [block for block in study.config.analysis_sets.values() if isinstance(block, dict)]
-    keys += [as_list(block.get("id")) for block in blocks]
+    keys += [declared_id(study, name) for name in study.config.analysis_sets]
     for name in study.config.pipeline.masters:
         with suppress(HvtiError):
             if master := declared_master(study, name):

@@ -43,6 +43,8 @@ class Loaded:
     """The special missing codes, where they were asked for and are kept."""
     where: str | None = None
     """The condition on its rows, as far as it may be shown."""
+    rule_columns: Sequence[str] = ()
+    """The columns that the condition names."""
 
 
 @contextmanager
@@ -88,7 +90,7 @@ def read_table(
     shown = _ON_A_RARE_VALUE if constants.has_one_under(_COMMON_FROM_ROWS) else wanted.where
     if any(column.lower() in keys for column in rule.columns):
         shown = _ON_A_KEY
-    return Loaded(table, columns, opened.n_rows, opened.sha256, codes, shown)
+    return Loaded(table, columns, opened.n_rows, opened.sha256, codes, shown, rule.columns)
 
 
 def _filtered(

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import NamedTuple
 
 from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission
 from hvti_assets.masters.snapshots import MasterTable
-from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress, quiet
-from hvti_assets.registering.arrivals import Arrival, QueryArrival, hints_for
+from hvti_assets.registering.arrivals import Arrival, QueryArrival
 from hvti_assets.registering.file_arrivals import FileArrival, MasterArrival
 from hvti_assets.registering.gate import (
     has_kept,
@@ -24,15 +22,10 @@ from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.source import Change, Effort, overall, rereading_cause, working_changes
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import (
-    Selector,
     StudyTable,
     Table,
-    look_up,
-    require_not_purged,
     table_of,
 )
-from hvti_assets.registry.version import Version
-from hvti_assets.review.compare import compare, offer_cells
 from hvti_assets.review.report import Review
 from hvti_assets.sets.declaration import declared_set
 
@@ -127,7 +120,7 @@ def notice_for_a_reader(table: Table) -> str | None:
         return f"{table.deliveries[-1].label} could not be checked for a rebuild. {error}"
 
 
-# Reviewing what waits against the current version, or one version against another
+# Reviewing what waits against the current version
 
 
 def review_table(table: Table, progress: Progress) -> Review:
@@ -191,35 +184,3 @@ def _unchanged(arrival: Arrival) -> Review:
     assert arrival.current is not None
     review.id = arrival.review_id(str(arrival.current.source_sha256))
     return review
-
-
-def diff_versions(study: StudyFolder, name: str, old: str | None, new: str | None) -> Review:
-    """Compare two versions. `new` defaults to the current one, and `old` to the one before it."""
-    table = look_up(study, name)
-    later = table.pick(Selector(new))
-    if old is not None:
-        return diff(table, table.pick(Selector(old)), later)
-    before = table.all_versions[table.all_versions.index(later) + 1 :]
-    earlier = next((version for version in before if not version.is_withdrawn), None)
-    if earlier is None:
-        raise HvtiError(f"{table.name} has no version before {later.parquet} to compare it with.")
-    return diff(table, earlier, later)
-
-
-def diff(table: StudyTable, old: Version, new: Version) -> Review:
-    open_old, open_new = (partial(table.open, require_not_purged(v)) for v in (old, new))
-    with open_old() as before, open_new() as after:
-        key, hints = key_of(table), hints_for(table.study, table.dataset)
-        review = compare(table.name, old.parquet, new.parquet, before, after, key, hints=hints)
-    offer_cells(review, open_old, open_new)
-    return review
-
-
-def key_of(table: StudyTable) -> list[str]:
-    """Return a dataset's key, or a set's `id` if the set keeps it."""
-    if table.dataset:
-        return table.dataset.key
-    if table.name not in table.study.config.analysis_sets:
-        return []
-    declaration = declared_set(table.study, table.name).declaration
-    return [] if ColumnNames(declaration.vars).first_absent(declaration.id) else declaration.id

@@ -1,7 +1,7 @@
 """A dataset: its files or its query, its settings, and what is registered of it."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePath
@@ -88,6 +88,17 @@ class Dataset:
         """Say whether a name or a checksum, of a version or of its source, is the current one's."""
         names = (self.current.parquet, self.current.sha256) if self.current else ()
         return reference is not None and reference in (*names, self.registered_sha256)
+
+
+def made_from(version: Version, spell: Callable[[str], str] = str) -> str:
+    """Say what a version or a cut was made from. `spell` writes each file's name."""
+    if version.is_cut:
+        parent = version.record.parent or version.record.get("source", "its parent")
+        return f"an analysis set of {spell(parent)}"
+    if version.inputs:
+        inputs = (reference.version or name for name, reference in version.inputs.items())
+        return f"derived from {', '.join(map(spell, inputs))}"
+    return "saved from Python" if version.file.endswith(DERIVED) else spell(version.file)
 
 
 def with_query(dataset: Dataset, root: Path, config: StudyConfig, names: Iterable[str]) -> Dataset:

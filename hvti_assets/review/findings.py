@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple, NotRequired, Self, TypedDict
 
 from hvti_assets.errors import HvtiError, count, listing
-from hvti_assets.results import AlarmName, Allowance, ColumnRecord, SetRecord
+from hvti_assets.results import AlarmName, Allowance, ColumnRecord, MoveRecord, SetRecord
 from hvti_assets.review.identity import KeyOrigin
 from hvti_assets.review.matching import Matching, RowKey, match_rows
 from hvti_assets.review.sides import Sides, open_sides
@@ -134,6 +134,8 @@ class Findings:
     """A record for each changed column, worst first."""
     sets: list[SetRecord] = field(default_factory=list)
     """A record for each analysis set that would change."""
+    moves: list[MoveRecord] | None = None
+    """Between two cuts of a set, who entered and left it, and why."""
     set: str | None = None
     """The analysis set, if the review was asked for by its name."""
     checks: list[CheckResult] = field(default_factory=list)

@@ -18,6 +18,7 @@ from hvti_assets.review.page import check_target, is_page, page_of
 from hvti_assets.review.wording import (
     MOST_SHOWN,
     at_most,
+    describe_moves,
     describe_set,
     describe_sizes,
     how_to_allow,
@@ -39,7 +40,7 @@ class Review(Findings, Shown):
     def summary(self) -> str:
         """Return one line, without the dataset's name."""
         alarms = f"Alarming ({', '.join(self.alarm_names)}). " if self.alarming else ""
-        return alarms + describe_sizes(self)
+        return " ".join([alarms + describe_sizes(self), *describe_moves(self.moves)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return the review as plain values, as `--json` prints it."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from hvti_assets.errors import count, listing
-from hvti_assets.results import ColumnRecord, SetRecord
+from hvti_assets.results import ColumnRecord, MoveRecord, SetRecord
 from hvti_assets.review.findings import Findings
 from hvti_assets.tables import Emphasis, Grid, Part
 
@@ -30,6 +30,12 @@ _ROUTINE_WORDS = {
     "grew": "grew",
     "filled": "had missing values filled",
     "corrected": "had a few corrections",
+}
+_CAUSE_WORDS = {
+    "new": "new to the data",
+    "gone": "gone from the data",
+    "spared": 'no longer excluded by "{}"',
+    "excluded": 'now excluded by "{}"',
 }
 IF_NORMAL = "If that is normal in every build, set"
 _ORIGIN_WORDS = {"declared": "", "define.xml": ", from define.xml", "data": ", found in the data"}
@@ -81,6 +87,19 @@ def describe_set(record: SetRecord) -> str:
         words += f". Events: {record.events_new:,}"
         words += "" if record.events_old is None else f", was {record.events_old:,}"
     return f"{words}."
+
+
+def describe_moves(moves: Sequence[MoveRecord] | None) -> list[str]:
+    """Say who entered a set, and who left it. Nothing if that is not known."""
+    if moves is None:
+        return []
+    sentences = []
+    for direction in ("entered", "left"):
+        if some := [move for move in moves if move.direction == direction]:
+            causes = (f"{m.n:,} {_CAUSE_WORDS[m.cause].format(m.reason)}" for m in some)
+            total = count(sum(move.n for move in some), some[0].unit)
+            sentences.append(f"{total} {direction}: {'; '.join(causes)}.")
+    return sentences or ["Nobody entered or left."]
 
 
 def at_most(most: int, sentences: Sequence[str], noun: str) -> list[str]:
@@ -139,7 +158,8 @@ def details(review: Findings, after_rows: Sequence[Part] = ()) -> list[Part]:
             ("Rows", review.rows_old, review.rows_new),
             ("Columns", review.cols_old, review.cols_new),
         ]
-        parts += [Grid(("", "Before", "After"), sizes), *_row_parts(review), *after_rows]
+        parts += [Grid(("", "Before", "After"), sizes), *describe_moves(review.moves)]
+        parts += [*_row_parts(review), *after_rows]
         parts += _column_parts(review)
     return [*parts, *(result.sentence for result in review.checks if result.passed), *review.notes]
 

@@ -236,6 +236,12 @@ def declared_set(study: StudyFolder, name: str) -> AnalysisSet:
     return AnalysisSet(name, declaration, declaration_sha256(sets[name]), parent, refusal)
 
 
+def declared_id(study: StudyFolder, name: str) -> list[str]:
+    """Return the `id` of a set, whatever else is wrong with it. Nothing if it is not declared."""
+    block = study.config.analysis_sets.get(name)
+    return list(map(str, as_list(block.get("id")))) if isinstance(block, dict) else []
+
+
 def _name_problem(study: StudyFolder, name: str) -> str | None:
     if not NAME_PATTERN.fullmatch(name):
         return f"needs another name: it must {NAME_RULE}"

@@ -1,0 +1,179 @@
+"""A codebook: its chapters, one for each table, and the page that they make."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from hvti_assets.codebook.summary import TableSummary, summarise
+from hvti_assets.errors import HvtiError, listing
+from hvti_assets.files.yaml_io import as_list
+from hvti_assets.loading.choice import Choice
+from hvti_assets.loading.labels import definition_of, table_label, with_study_labels
+from hvti_assets.loading.pin import Pin
+from hvti_assets.loading.reader import Reader
+from hvti_assets.loading.reading import open_choice
+from hvti_assets.pages import page
+from hvti_assets.progress import Progress
+from hvti_assets.registry.audit import now
+from hvti_assets.registry.config import canonical
+from hvti_assets.registry.datasets import made_from
+from hvti_assets.registry.stored import read_sidecar
+from hvti_assets.registry.study_folder import StudyFolder
+from hvti_assets.registry.table import Selector, look_up
+from hvti_assets.results import CodebookTable, Records
+from hvti_assets.review.sample import FEW_PATIENTS
+from hvti_assets.sets.attrition import Attrition
+from hvti_assets.sets.declaration import declared_id
+from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.table import Column
+
+_HEADINGS = {
+    "name": "Name",
+    "label": "Label",
+    "version": "Version",
+    "n_rows": "Rows",
+    "n_patients": "Patients",
+    "n_cols": "Columns",
+}
+
+
+class Chapter(NamedTuple):
+    name: str
+    label: str
+    version: str
+    date: str | None
+    key: Sequence[str]
+    made_from: str
+    attrition: Attrition | None
+    summary: TableSummary
+    notices: Sequence[str] = ()
+
+
+class Codebook:
+    """What is in some tables. It shows in a notebook, and `save` writes it as one page."""
+
+    def __init__(
+        self, study: str, standing: str, chapters: Sequence[Chapter], notes: Sequence[str] = ()
+    ) -> None:
+        self._study, self._standing = study, standing
+        self._chapters, self._notes = list(chapters), list(notes)
+
+    def __repr__(self) -> str:
+        return repr(self.tables)
+
+    def _repr_html_(self) -> str:
+        return self.page().as_frame()
+
+    @property
+    def tables(self) -> Records[CodebookTable]:
+        """A record for each table."""
+        return Records(map(_listed, self._chapters), _HEADINGS, self._notes)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the page, and return its path.
+
+        Args:
+            path: A name that ends in .html. Only its owner can read the file.
+
+        Raises:
+            HvtiError: A file that is not a codebook has that name.
+
+        Example:
+            >>> page = study.codebook().save("codebook.html")
+        """
+        return self.page().save(Path(path).expanduser())
+
+    def show(self) -> Path | None:
+        """Show the page in the notebook, or else in the browser.
+
+        Returns:
+            The private temporary file that the browser was given.
+        """
+        return self.page().show()
+
+    # For the commands, and the rest of this package.
+
+    def page(self) -> page.Page:
+        return page.render(
+            "codebook",
+            title=f"Codebook: {self._study}",
+            standing=self._standing,
+            day=now()[:10],
+            few=FEW_PATIENTS,
+            chapters=self._chapters,
+            notes=self._notes,
+        )
+
+
+def _listed(chapter: Chapter) -> CodebookTable:
+    return CodebookTable(
+        name=chapter.name,
+        label=chapter.label or None,
+        version=chapter.version,
+        key=list(chapter.key),
+        n_rows=chapter.summary.n_rows,
+        n_patients=chapter.summary.n_patients,
+        n_cols=len(chapter.summary.columns),
+    )
+
+
+def codebook_of(
+    study: StudyFolder, pin: Pin | None, names: Sequence[str], progress: Progress
+) -> Codebook:
+    """Describe the named tables or else all, each as a load would give it."""
+    notes = []
+    if pin and not names:
+        names = pin.names
+    elif not names:
+        names = [name for name in study.table_names if look_up(study, name).entry]
+        if left_out := [name for name in study.table_names if name not in names]:
+            notes.append(f"Left out, for want of a version: {listing(left_out)}.")
+    if not names:
+        cause = f"{pin.name} has no table" if pin else "the study has no version yet"
+        raise HvtiError(
+            f"There is nothing to describe, since {cause}. `hvti status` lists its data."
+        )
+    reader, chapters = Reader(lambda: study, pin), []
+    wanted = dict.fromkeys(map(canonical, names))
+    with progress("Making the codebook", None, "rows") as report:
+        for name in wanted:
+            chapters.append(reader.read(name, Selector(), False, _chapter)[1])
+            report(sum(chapter.summary.n_rows for chapter in chapters))
+    standing = "in its current versions" if pin is None else f"as of {pin.name}"
+    return Codebook(study.config.study, standing, chapters, notes)
+
+
+def _declared_key(study: StudyFolder, choice: Choice) -> list[str]:
+    """Return a set's `id`, or a dataset's key: for an earlier version, the one that it had."""
+    dataset, version = choice.table.dataset, choice.version
+    if dataset is None:
+        return declared_id(study, choice.table.name)
+    had = as_list(version.record.get("key")) if version else []
+    return (dataset.key or had) if version == dataset.current else (had or dataset.key)
+
+
+def _chapter(study: StudyFolder, choice: Choice) -> Chapter:
+    definition = definition_of(study, choice.table, choice.version)
+    with open_choice(choice, with_codes=True) as opened:
+        columns = with_study_labels(study, opened.columns, definition)
+        return chapter_of(study, choice, opened, columns)._replace(notices=choice.notices)
+
+
+def chapter_of(
+    study: StudyFolder, choice: Choice, opened: Opened, columns: Sequence[Column]
+) -> Chapter:
+    """Describe a table. No value is read but from `opened`, which an export may have altered."""
+    table, version = choice.table, choice.version
+    definition, key = definition_of(study, table, version), _declared_key(study, choice)
+    is_cut = version is not None and version.is_cut
+    return Chapter(
+        name=table.name,
+        label=table_label(version, definition),
+        version=version.lasting_name if version else "the working file",
+        date=version.date if version else None,
+        key=key or ([] if is_cut else definition.key),
+        made_from=made_from(version) if version else table.deliveries[-1].label,
+        attrition=Attrition(read_sidecar(study.layout, version)) if version and is_cut else None,
+        summary=summarise(opened, columns, study.patient_names, key),
+    )
