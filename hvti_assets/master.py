@@ -13,7 +13,7 @@ from hvti_assets.health.history import version_history
 from hvti_assets.health.status import master_status
 from hvti_assets.health.verify import verify_master, warn_of_failures
 from hvti_assets.loading.choice import Choice, choose_snapshot
-from hvti_assets.loading.provenance import Provenance, describe_load
+from hvti_assets.loading.provenance import Provenance, add_load, describe_load
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_table
 from hvti_assets.masters.config import read_master
 from hvti_assets.masters.snapshots import MasterTable
@@ -277,7 +277,6 @@ class Master:
                 loaded = read_table(opened, choice, wanted, keys)
         for notice in choice.notices:
             warn(notice)
-        load = describe_load(choice, selector, loaded)
-        if load not in self._loads:
-            self._loads.append(load)
+        is_narrowed = bool(wanted.columns)
+        add_load(self._loads, describe_load(choice, selector, loaded, is_narrowed))
         return choice, loaded

@@ -345,7 +345,8 @@ def review(
     "--from",
     "since",
     metavar="TAG|RECORD",
-    help="Compare the whole study with a tag, or what a saved provenance record read with what it would read now.",
+    help="Compare the whole study with a tag, or what a saved provenance record read with what it "
+    "would read now.",
 )
 @click.option("--to", "until", metavar="TAG", help="With --from. Default: the study as it stands.")
 @_out_option
@@ -362,7 +363,7 @@ def diff(
     file: Path | None,
     must_open: bool,
 ) -> None:
-    """Show what changed from version OLD to NEW, by default the last two, or since a tag or a paper."""
+    """Show what changed from version OLD to NEW, by default the last two; or since --from."""
     from hvti_assets.registering.locking import is_tag_name
     from hvti_assets.review.page import Unreviewed
     from hvti_assets.review.report import Review

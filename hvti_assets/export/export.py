@@ -20,7 +20,7 @@ from hvti_assets.files.access import Access, create_private, list_notice
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import private_folder
 from hvti_assets.loading.choice import Choice
-from hvti_assets.loading.labels import definition_of, with_study_labels
+from hvti_assets.loading.labels import definition_of, table_label, with_study_labels
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
@@ -221,7 +221,7 @@ def _write_table(
     with open_choice(choice, with_codes=True) as opened:
         definition = definition_of(study, choice.table, version)
         columns = with_study_labels(study, opened.columns, definition)
-        table = Table(name, opened, columns, progress)
+        table = Table(name, opened, columns, progress, table_label(version, definition))
         try:
             written = _WRITERS[format](table, draft.start(file, readers))
             if opened.special and not written.has_codes:

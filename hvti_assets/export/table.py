@@ -47,6 +47,7 @@ class Table:
     columns: list[Column]
     """With the study's labels."""
     progress: Progress
+    label: str = ""
 
     def batches(self, doing: str) -> Iterator[list[pa.Array]]:
         """Yield the rows as columns of plain types: no factors, and one kind of text and float."""

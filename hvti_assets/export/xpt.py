@@ -185,7 +185,9 @@ def beyond_version_5(member: str, variables: Sequence[Variable]) -> list[str]:
     return causes + [f"{what} ({listing(names, 5)})" for what, names in excesses.items() if names]
 
 
-def header(member: str, variables: Sequence[Variable], n_rows: int, made: datetime) -> bytes:
+def header(
+    member: str, variables: Sequence[Variable], n_rows: int, made: datetime, label: str = ""
+) -> bytes:
     version = 8 if beyond_version_5(member, variables) else 5
     library, members, descriptor, names, rows = _HEADERS[version]
     when = f"{made:%d}{_MONTHS[made.month - 1]}{made:%y:%H:%M:%S}"
@@ -201,7 +203,7 @@ def header(member: str, variables: Sequence[Variable], n_rows: int, made: dateti
         _header_record(members, "000000000000000001600000000140"),
         _header_record(descriptor),
         described.encode(),
-        when.encode(),
+        f"{when:32}".encode() + _field(label, 40),
         _header_record(names, f"{len(variables):010}{'':020}"),
         _namestrs(variables, version),
         *_long_descriptions(variables),
@@ -277,7 +279,7 @@ def write_transport(table: Table, path: Path) -> Written:
     table.require_plain_values()
     variables, member = _measured(table, variables_for(table.columns)), member_name(path.stem)
     with path.open("wb") as file:
-        file.write(header(member, variables, table.opened.n_rows, datetime.now()))
+        file.write(header(member, variables, table.opened.n_rows, datetime.now(), table.label))
         rows = None
         for rows in _rows(table, variables):
             file.write(rows.data)

@@ -3,12 +3,15 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from typing import Any, Required, TypedDict, cast
 
 from hvti_assets.errors import HvtiError, count, file_errors, warn
+from hvti_assets.files.fingerprint import cache_folder
+from hvti_assets.files.locks import WAIT_SECONDS, FileLock
 from hvti_assets.files.private_file import private_draft
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.reading import Loaded
@@ -92,8 +95,16 @@ def describe_load(
     )
 
 
+def add_load(loads: list[LoadRecord], load: LoadRecord) -> None:
+    """Note a load. Those that differ only in their columns are recorded as one."""
+    for place, other in enumerate(loads):
+        if is_same_load(other, load):
+            loads[place] = with_columns_of(other, load)
+            return
+    loads.append(load)
+
+
 def is_same_load(one: LoadRecord, other: LoadRecord) -> bool:
-    """Loads that differ only in their columns are recorded as one."""
     return one | {"columns": None} == other | {"columns": None}
 
 
@@ -175,8 +186,9 @@ class Provenance(Records[LoadRecord]):
     def add_to(self, file: Path) -> None:
         """Put these loads in a record, which may be new, in place of any of the same names."""
         names = {load.dataset for load in self}
-        with file_errors("save the provenance record"), _sole_writer(file) as is_new:
-            if self._pin and file.samefile(self._pin):
+        with file_errors("save the provenance record"), _one_at_a_time():
+            is_new = not (file.exists() and file.stat().st_size)
+            if self._pin and not is_new and file.samefile(self._pin):
                 raise HvtiError(f"{file} is what is being read from. Record in another file.")
             record: SavedRecord = {"data": []} if is_new else _own_record(file)
             study = record.get("study")
@@ -192,6 +204,7 @@ class Provenance(Records[LoadRecord]):
     def _replace(self, file: Path) -> None:
         """Write beside the file first, so that a full disk cannot cost the earlier record."""
         target = file.resolve()
+        target.open("a").close()  # A new one gets the usual mode, and a read-only one is refused.
         with private_draft(target, "a provenance record", lambda _: True) as draft:
             draft.write_text(self._as_json(), "utf-8")
             shutil.copymode(target, draft)
@@ -214,6 +227,19 @@ class Provenance(Records[LoadRecord]):
                 "another name."
             )
         return is_pin
+
+
+@contextmanager
+def _one_at_a_time() -> Iterator[None]:
+    """Keep this account's parallel jobs from losing each other's reads."""
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    lock = FileLock(cache_folder() / "records.lock")
+    if not lock.acquire(WAIT_SECONDS):
+        raise HvtiError("Another program is still writing a provenance record. Try again.")
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _own_record(file: Path) -> SavedRecord:

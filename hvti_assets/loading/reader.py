@@ -12,7 +12,7 @@ from hvti_assets.errors import HvtiError, file_errors, warn
 from hvti_assets.loading.choice import Choice, choose
 from hvti_assets.loading.labels import definition_of, with_study_labels
 from hvti_assets.loading.pin import Pin
-from hvti_assets.loading.provenance import Standing, describe_load, is_same_load, with_columns_of
+from hvti_assets.loading.provenance import Standing, add_load, describe_load, is_same_load
 from hvti_assets.loading.reading import Loaded, Wanted, open_choice, read_special, read_table
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.registering.cutting import declaration_of
@@ -51,7 +51,7 @@ class Reader:
             return loaded
 
         choice, loaded = self.read(name, selector, final, read)
-        self._remember(choice, selector, loaded, wanted.columns is not None)
+        self._remember(choice, selector, loaded, bool(wanted.columns))
         return choice, loaded
 
     def path(self, name: str, selector: Selector, final: bool) -> Path:
@@ -136,12 +136,11 @@ class Reader:
         self, choice: Choice, selector: Selector, loaded: Loaded, is_narrowed: bool = False
     ) -> None:
         load = describe_load(choice, selector, loaded, is_narrowed)
-        same = next((other for other in self.loads if is_same_load(other, load)), None)
-        if same is None:
-            self.loads.append(load)
-        else:
-            load = self.loads[self.loads.index(same)] = with_columns_of(same, load)
-        self.latest_loads = [*(other for other in self.latest_loads if other != same), load]
+        add_load(self.loads, load)
+        self.latest_loads = [
+            *(one for one in self.latest_loads if not is_same_load(one, load)),
+            load,
+        ]
 
 
 def _labelled(study: StudyFolder, choice: Choice, columns: list[Column]) -> list[Column]:

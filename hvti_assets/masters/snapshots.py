@@ -29,7 +29,7 @@ from hvti_assets.results import drop_nulls
 from hvti_assets.sources.parquet.reader import Opened
 
 _AUDITED = (
-    *("reader", "missing_sha256", "review", "accepted", "accepted_by"),
+    *("label", "reader", "missing_sha256", "review", "accepted", "accepted_by"),
     *("registered_by", "by", "actor", "message", "tool", "dagster_run"),
 )
 """The keys of a sidecar's `pipeline` that the history shows."""

@@ -120,6 +120,7 @@ _LISTED_VERSIONS = 20
 _LONGEST_REASON = 12
 
 _SHOWN = {
+    "label": "Label",
     "parquet": "Version",
     "extract_date": "Version date",
     "n_cols": "Columns",

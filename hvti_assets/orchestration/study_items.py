@@ -307,7 +307,9 @@ class FileDatasetItem(DatasetItem, FileItem):
         if dataset.parents:
             self.checks |= _UP_TO_DATE_CHECK
         skipped = dataset.skipped and f"It is never registered here: {dataset.skipped}."
+        label = current.record.label if current else None
         sentences = [
+            label and f"{label.rstrip('.')}.",
             dataset.population and f"{dataset.population.rstrip('.')}.",
             f"Registered versions of {dataset.entry_file}.",
             dataset.problem or skipped or _POLICIES[dataset.policy],

@@ -132,6 +132,7 @@ def add_version(
     audit = {
         **ruling.audit(request.audit),
         "file": dataset.entry_file,
+        "label": converted.label or None,
         "inbox": dataset.in_inbox or None,
         "settings": dataset.settings or None,
         "reconverted": (request.reconvert and is_same_source) or None,
@@ -334,6 +335,8 @@ class Batch:
         keys: Keys = {"settings": dataset.settings} if settings_changed(now.table) else {}
         if not dataset.is_derived and converted.source_sha256 not in source.checksums:
             keys["also_in"] = [*source.also_in, converted.source_sha256]
+        if converted.label and converted.label != dataset.entry.versions[0].record.label:
+            keys["label"] = converted.label
         if keys:
             change.study.manifest.record_same_data(dataset.entry, keys)
         return outcome, bool(keys)

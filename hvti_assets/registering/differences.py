@@ -83,7 +83,7 @@ def _found_key(table: Table, old: Version, new: Version, hints: Hints) -> Sequen
         open_sides(before, after) as sides,
     ):
         found = identify(sides, [], hints)
-    return [found.patient, *found.key.columns] if found else []
+    return list(filter(None, [found.patient, *found.key.columns])) if found else []
 
 
 def _moves(study: StudyFolder, name: str, old: Version, new: Version) -> list[MoveRecord]:

@@ -40,6 +40,7 @@ class _Record(BaseModel, defer_build=True):
     source_sha256: str
     sha256: str
     missing_sha256: str | None
+    label: str = ""
     reader: str
     notes: list[str]
     facts: FileFacts
@@ -101,6 +102,7 @@ class Kept:
             sha256=record.sha256,
             source_sha256=record.source_sha256,
             columns=columns,
+            label=record.label,
             n_rows=self.review.rows_new,
             reader=record.reader,
             notes=record.notes,
@@ -143,6 +145,7 @@ def keep(
         source_sha256=converted.source_sha256,
         sha256=converted.sha256,
         missing_sha256=codes_sha256,
+        label=converted.label,
         reader=converted.reader,
         notes=converted.notes,
         facts=conversion.facts,

@@ -238,6 +238,7 @@ class _Build:
             "written": timestamp(datetime.now(UTC)),
             "missing_sha256": made.special and sha256(made.special),
             **self._settings(),
+            **({"label": made.label} if made.label else {}),
             "reader": made.reader,
             "notes": made.notes,
             **{key: value for key, value in audit.items() if key != "registered_at"},

@@ -320,7 +320,7 @@ class Manifest:
         return self[file].versions[0]
 
     def record_same_data(self, entry: Entry, keys: Mapping[str, Any]) -> None:
-        """Note that other reading `settings`, or another workbook, give the current version too."""
+        """Note other `settings` or a workbook that give the current version too, or its `label`."""
         audits, name = self._edit_section("versions"), entry.versions[0].parquet
         audits[name] = {**audits.get(name, {}), **deepcopy(keys)}
         self._entries.pop(entry.file, None)

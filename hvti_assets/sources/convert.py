@@ -100,6 +100,7 @@ class Converted:
     sha256: str
     source_sha256: str
     columns: list[Column]
+    label: str
     n_rows: int
     reader: str
     notes: list[str]
@@ -155,6 +156,7 @@ def _converted(
         sha256=checksum,
         source_sha256=source_sha256,
         columns=table.columns,
+        label=" ".join(table.label.split()),
         n_rows=writer.n_rows,
         reader=table.reader,
         notes=table.notes,

@@ -344,6 +344,8 @@ class SourceTable(ABC):
     """An opened source file. Opening or reading it raises HvtiError if it cannot be exact."""
 
     columns: list[Column]
+    label = ""
+    """The data set's own, in a format that has one."""
     reader: str
     """The library and version that read it, such as "pyreadstat 1.3.9"."""
     n_rows: int | None = None

@@ -83,6 +83,7 @@ class SasFile(ABC):
     """
 
     path: Path
+    label: bytes
     variables: list[Variable]
     n_rows: int
     encoding_code: int

@@ -182,7 +182,7 @@ class DataSetFile(SasFile):
 
         self._mapped = found == pages.stated_rows
         """Whether each row's page is known."""
-        self.variables, stated = readstat.read_variables(path, self._view([]))
+        self.variables, stated, self.label = readstat.read_variables(path, self._view([]))
         self.n_rows = pages.stated_rows if stated is None else stated
         self._mapped &= self.n_rows == found
 

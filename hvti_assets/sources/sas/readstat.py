@@ -99,8 +99,8 @@ class _View(io.RawIOBase):
 # Calls to pyreadstat
 
 
-def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | None]:
-    """Return the columns, and the row count where the file states one."""
+def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | None, bytes]:
+    """Return the columns, the row count where the file states one, and the data set's label."""
     _, meta = _read(path, view, unreadable, metadataonly=True)
     names = set(meta.column_names)
 
@@ -119,7 +119,7 @@ def read_variables(path: Path, view: BinaryIO) -> tuple[list[Variable], int | No
         )
         for name, label in zip(meta.column_names, meta.column_labels, strict=True)
     ]
-    return variables, meta.number_rows
+    return variables, meta.number_rows, (meta.file_label or "").encode("latin-1")
 
 
 def read_rows(path: Path, view: BinaryIO, skip: int, rows: int) -> list[Raw]:

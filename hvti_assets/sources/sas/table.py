@@ -72,6 +72,8 @@ class SasTable(SourceTable):
         self._decoder = Decoder(path, self._file.encoding_code, options)
         self._use_fast_path(not options.reference)
 
+        with suppress(HvtiError):  # No data is refused for the sake of its title.
+            self.label = self._decoder.header_text(self._file.label, "its label", _LABEL_WIDTHS)
         variables = self._file.variables
         self.columns = [self._column(v, number) for number, v in enumerate(variables, 1)]
         self._numeric = numeric_columns(path, options, self.columns, SAS, kind_of)

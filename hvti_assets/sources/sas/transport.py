@@ -37,7 +37,8 @@ class TransportFile(SasFile):
         if size % _RECORD:
             raise refusal(path, "is cut short: it ends inside an 80-byte record", COPY_AGAIN)
         self._start, stated = self._find_rows(scan_first)
-        self.variables, _ = readstat.read_variables(path, open_view(path, [range(self._start)]))
+        header = open_view(path, [range(self._start)])
+        self.variables, _, self.label = readstat.read_variables(path, header)
         if not self.variables:
             raise no_columns(path)
         if not all(v.width > 0 if v.is_text else 3 <= v.width <= 8 for v in self.variables):
