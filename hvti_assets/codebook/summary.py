@@ -219,6 +219,7 @@ def _bars(numbers: Numbers, patients: Patients, low: float, high: float) -> list
     if not are_several(patients):
         return []
     if np.all(numbers == np.trunc(numbers)):  # Each bin takes as many whole numbers.
+        low, high = numbers[0], numbers[-1]
         step = math.ceil((high - low + 1) / _BINS)
         edges = low + step * np.arange(1.0, (high - low) // step + 1)
     else:

@@ -8,13 +8,17 @@ from pathlib import Path, PurePath
 
 from hvti_assets.errors import HvtiError, file_errors, nearest
 from hvti_assets.files.yaml_io import as_list
-from hvti_assets.registry.config import DatasetSettings, Derived, Policy, StudyConfig, canonical
+from hvti_assets.registry.config import (
+    DERIVED,
+    DatasetSettings,
+    Derived,
+    Policy,
+    StudyConfig,
+    canonical,
+)
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.version import Entry, Version
 from hvti_assets.sources.table import ReadOptions
-
-DERIVED = ".derived"
-"""The suffix of a derived dataset's entry. R needs a file's name there, and no such file exists."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from hvti_assets.errors import HvtiError, file_errors, nearest
 from hvti_assets.files.yaml_io import is_typo, mistake
 from hvti_assets.registry.config import (
     CONFIG_NAME,
+    DERIVED,
     MAIN,
     MAIN_ALIAS,
     DatasetSettings,
@@ -22,8 +23,9 @@ from hvti_assets.registry.config import (
     Reading,
     StudyConfig,
     canonical,
+    how_to_declare,
 )
-from hvti_assets.registry.datasets import DERIVED, Dataset, with_query
+from hvti_assets.registry.datasets import Dataset, with_query
 from hvti_assets.registry.deliveries import (
     GZIP,
     Delivery,
@@ -37,7 +39,7 @@ from hvti_assets.registry.deliveries import (
 )
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.manifest import Manifest
-from hvti_assets.registry.version import Version
+from hvti_assets.registry.version import Entry, Version
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES, format_of
 from hvti_assets.sources.table import BareNA, ReadOptions, Surroundings
 
@@ -149,7 +151,8 @@ class _Finder:
             source = Delivery(in_inbox if not beside.exists() and is_present(in_inbox) else beside)
             self._add(name, source.file, [source], declared)
         for name in self.config.pipeline.derived:
-            self.add_derived(name)
+            if name not in self.found:
+                self.add_derived(name)
 
     def add_derived(self, name: str) -> None:
         self._add(name, name + DERIVED, [Delivery(self.layout.folder / (name + DERIVED))])
@@ -289,7 +292,7 @@ class _Finder:
             name = by_file.get(entry.file)
             if name is None and not (entry.versions or entry.returned):
                 continue  # R lists other files than datasets too.
-            name = name or by_stem.get(entry.stem.lower())
+            name = name or self._heir_of(entry, by_stem.get(entry.stem.lower()))
             if name is None or self.found[name].entry:
                 in_inbox = any(version.record.get("inbox") for version in entry.versions[:1])
                 name = by_stem[entry.stem.lower()] = self._add_absent(entry.file, in_inbox)
@@ -309,6 +312,18 @@ class _Finder:
                 name = by_stem.get(stem) or self._add_absent(last["entry"], "inbox" in last)
                 returned = self.found[name].withdrawn
                 self.found[name] = replace(self.found[name], withdrawn=[*withdrawn, *returned])
+
+    def _heir_of(self, entry: Entry, name: str | None) -> str | None:
+        """Return the dataset with an entry's stem, unless it would take a derived one's history."""
+        if name is None or not entry.file.endswith(DERIVED):
+            return name
+        if name not in self.config.declared():
+            return None
+        if name == entry.stem and self.found[name].source.exists():
+            return name  # A file has been put in its place.
+        at = MAIN if name == MAIN else f"additional_datasets.{name}"
+        problem = f"would take the place of the derived dataset {entry.stem}."
+        raise mistake(self.layout.root / CONFIG_NAME, at, f"{problem} {how_to_declare(entry.stem)}")
 
     def _add_absent(self, file: str, in_inbox: bool) -> str:
         stem = PurePath(file).stem.lower()
