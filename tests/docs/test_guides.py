@@ -15,6 +15,8 @@ def bash():
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("docs/guides/*.md")))
 def test_a_guide_shows_what_its_commands_really_print(name):
     page = (ROOT / "docs/guides" / name).read_text("utf-8")
+    if "$ Rscript" in page:
+        program("Rscript")
     real = with_real_output(page)
     difference = "\n".join(
         difflib.unified_diff(page.splitlines(), real.splitlines(), "shown", "real", lineterm="")

@@ -87,12 +87,14 @@ def test_the_examples_graph_and_its_runs(tmp_path, deploy):
 def test_a_materialisation_carries_the_manifests_facts(root, deploy):
     dagster = deploy()
     dagster.materialize()
-    write_sas(root / "datasets/built.sas7bdat", patients(25), column_labels={"Age": "Age [x](y)"})
+    labels = {"file_label": "Valve registry", "column_labels": {"Age": "Age [x](y)"}}
+    write_sas(root / "datasets/built.sas7bdat", patients(25), **labels)
     config = {
         "ops": {"valve__built": {"config": {"extract_date": "2026-11-30", "message": "More"}}}
     }
     result = dagster.materialize(BUILT, run_config=config)
     shown, recorded = dagster.metadata(BUILT), entry(root)
+    assert shown["Label"] == "Valve registry"
     assert {
         key: shown[key]
         for key in ("Version", "Version date", "dagster/row_count", "Columns", "Earlier versions")
