@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hvti_assets.codebook.summary import TableSummary, summarise
-from hvti_assets.errors import HvtiError, listing
+from hvti_assets.errors import HvtiError
 from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.labels import definition_of, table_label, with_study_labels
@@ -20,7 +20,7 @@ from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import made_from
 from hvti_assets.registry.stored import read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Selector, look_up
+from hvti_assets.registry.table import Selector, registered_names
 from hvti_assets.results import CodebookTable, Records
 from hvti_assets.review.sample import FEW_PATIENTS
 from hvti_assets.sets.attrition import Attrition
@@ -122,13 +122,11 @@ def codebook_of(
     study: StudyFolder, pin: Pin | None, names: Sequence[str], progress: Progress
 ) -> Codebook:
     """Describe the named tables or else all, each as a load would give it."""
-    notes = []
+    notes: list[str] = []
     if pin and not names:
         names = pin.names
     elif not names:
-        names = [name for name in study.table_names if look_up(study, name).entry]
-        if left_out := [name for name in study.table_names if name not in names]:
-            notes.append(f"Left out, for want of a version: {listing(left_out)}.")
+        names, notes = registered_names(study)
     if not names:
         cause = f"{pin.name} has no table" if pin else "the study has no version yet"
         raise HvtiError(

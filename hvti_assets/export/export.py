@@ -30,7 +30,7 @@ from hvti_assets.registry.config import canonical
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.stored import open_checked, read_sidecar, retry_if_manifest_changed
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Selector, look_up, withdrawal_notice
+from hvti_assets.registry.table import Selector, registered_names, withdrawal_notice
 from hvti_assets.registry.transaction import transaction
 from hvti_assets.registry.version import Version
 from hvti_assets.results import ExportedTable, ExportRecord
@@ -50,13 +50,11 @@ def _wanted_tables(
     study: StudyFolder, pin: Pin | None, names: Sequence[str]
 ) -> tuple[list[_WantedTable], list[str]]:
     """Return the tables to export, and notes on what is not as the user may expect."""
-    notes = []
+    notes: list[str] = []
     if pin and not names:
         names = [load.dataset for load in pin.loads] if pin.path else pin.names
     elif not names:
-        names = [name for name in study.table_names if look_up(study, name).entry]
-        if left_out := [name for name in study.table_names if name not in names]:
-            notes.append(f"Left out, for want of a version: {listing(left_out)}.")
+        names, notes = registered_names(study)
     if not names:
         cause = f"{pin.name} read no data" if pin else "the study has no version yet"
         raise HvtiError(f"There is nothing to export, since {cause}. `hvti status` lists its data.")

@@ -11,7 +11,14 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Self
 
-from hvti_assets.errors import TELL_DATA_MANAGER, HvtiError, IntegrityError, StaleError, nearest
+from hvti_assets.errors import (
+    TELL_DATA_MANAGER,
+    HvtiError,
+    IntegrityError,
+    StaleError,
+    listing,
+    nearest,
+)
 from hvti_assets.files.access import Access
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import Dataset
@@ -285,6 +292,13 @@ def everything(study: StudyFolder) -> list[StudyTable]:
     sets = dict.fromkeys(cut.file.removesuffix(".parquet") for cut in cuts)
     found = (look_up(study, name) for name in (*study.datasets, *sets))
     return [table for table in found if table.versions or table.withdrawn]
+
+
+def registered_names(study: StudyFolder) -> tuple[list[str], list[str]]:
+    """Return the tables in use that are registered or cut, and a note if there are others."""
+    names = [name for name in study.table_names if look_up(study, name).entry]
+    left_out = [name for name in study.table_names if name not in names]
+    return names, [f"Left out, for want of a version: {listing(left_out)}."] if left_out else []
 
 
 def cuts_of(study: StudyFolder, name: str) -> list[Version]:
