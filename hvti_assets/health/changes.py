@@ -79,7 +79,9 @@ def changes_for_record(
     rows = [_change_for(study, path.name, loads, new_tag) for loads in alike.values()]
     notes = [note for row in rows for note in row.notes or []]
     if record.get("upstream"):
-        notes.append("The records that are attached to it were not compared. Give each its turn.")
+        notes.append(
+            "The records that are attached to it were not compared. Compare each of them too."
+        )
     return _tallied(rows, path.name, new_tag, notes)
 
 
@@ -125,12 +127,10 @@ def _read_now(
         reference = find_tag(study, tag).versions.get(table.name)
         return holder_of(study, table.name, reference)[1] if reference else None
     if argument == "as_of":
-        return table.pick(Selector(as_of=value[:10])) if _has_any_by(table, value) else None
-    return table.current
-
-
-def _has_any_by(table: Table, day: str) -> bool:
-    return any(version.date <= day[:10] for version in table.versions)
+        has_one = any(version.date <= value[:10] for version in table.versions)
+        return table.pick(Selector(as_of=value[:10])) if has_one else None
+    is_undeclared = table.kind == "set" and table.name not in study.config.analysis_sets
+    return None if is_undeclared else table.current
 
 
 def _notices(

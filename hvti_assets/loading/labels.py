@@ -12,12 +12,12 @@ import yaml
 from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission, listing, warn
 from hvti_assets.files.yaml_io import parse_yaml
 from hvti_assets.names import ColumnNames
-from hvti_assets.registering.staleness import Lineage
+from hvti_assets.registry.config import MAIN
 from hvti_assets.registry.define import Defined, defined
 from hvti_assets.registry.layout import LABEL_OVERRIDES, VALUE_LABELS
 from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Table
+from hvti_assets.registry.table import Table, table_of
 from hvti_assets.registry.version import Version
 from hvti_assets.sources.table import Column, number_code, type_name
 
@@ -84,8 +84,7 @@ def _labels(study: StudyFolder, definition: Defined, own: Mapping[str, str]) -> 
 def definition_of(study: StudyFolder, table: Table, version: Version | None) -> Defined:
     """Return what is defined for a dataset, or for the one that a set was cut from."""
     if version and version.is_cut:
-        parents = Lineage(study).sources(version)
-        return replace(definition_of(study, *parents[0]), label="") if parents else _UNDEFINED
+        return replace(_definition_of_parent(study, version), label="")
     if table.dataset is None or not table.deliveries or study.layout.remote:
         return _UNDEFINED
     delivery = table.sources_of(version)[0] if version else None
@@ -95,6 +94,15 @@ def definition_of(study: StudyFolder, table: Table, version: Version | None) -> 
         if not is_lack_of_permission(error):  # Readers need not be let into the inbox.
             warn(f"No labels were taken from define.xml. {error}")
         return _UNDEFINED
+
+
+def _definition_of_parent(study: StudyFolder, cut: Version) -> Defined:
+    """R records no parent in the manifest, and cuts only the main dataset."""
+    for table in (table_of(study, dataset) for dataset in study.datasets.values()):
+        for version in table.all_versions:
+            if version.parquet == cut.record.parent or (not cut.is_ours and table.name == MAIN):
+                return definition_of(study, table, version)
+    return _UNDEFINED
 
 
 def _with_defined_codes(column: Column, definition: Defined) -> Column:

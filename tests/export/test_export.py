@@ -44,7 +44,7 @@ def test_everything_is_written_described_and_recorded(study, out):
     assert sorted(table["file"] for table in record["tables"]) == tables
     listed = dict(line.split()[::-1] for line in (out / "SHA256SUMS").read_text().splitlines())
     assert listed == {p.name: sha256(p) for p in out.iterdir() if p.name != "SHA256SUMS"}
-    assert set(listed) == {*tables, "README.md", "dictionary.csv"}
+    assert set(listed) == {*tables, "README.md", "codebook.html", "dictionary.csv"}
 
     frame, meta = pyreadstat.read_xport(out / "built.xpt")
     assert frame.values.tolist() == study.load("built").values.tolist()

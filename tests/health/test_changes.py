@@ -185,3 +185,14 @@ def test_a_master_that_it_read_is_compared(tmp_path):
     rebuild_example(tmp_path, "master")
     master.snapshot("current")
     assert study.changes(record)[0].review["rows_added"] == 6
+
+
+def test_a_set_that_is_no_longer_declared_and_a_retired_dataset_are_removed(study):
+    study.load("adults")
+    study.load("echo")
+    record = paper(study)
+    configure(study.root, analysis_sets={})
+    study.withdraw("echo", all=True, message="Not ours")
+    changes = study.changes(record)
+    assert [change.change for change in changes] == ["removed", "removed"]
+    assert "Not ours" in str(changes)

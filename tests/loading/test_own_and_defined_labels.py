@@ -47,7 +47,8 @@ def test_reading_again_finds_a_lost_label_and_a_held_file_keeps_its_own(tmp_path
     document = manifest(tmp_path)
     del document["pipeline"]["versions"]["built_20261013.parquet"]["label"]
     (tmp_path / "manifest.yaml").write_text(yaml.safe_dump(document, sort_keys=False))
-    assert study.register("built", reconvert=True).result == "unchanged"
+    with pytest.warns(hvti.HvtiWarning, match="the same data"):
+        assert study.register("built", reconvert=True).result == "unchanged"
     write_sas(file, patients(5), "2026-10-15", file_label="Second")
     with pytest.raises(hvti.HeldError):
         study.register("built")

@@ -282,7 +282,7 @@ class StatisticalTable(SourceTable):
         _, meta = self._read(self._dictionary, metadataonly=True, encoding=_BYTES)
         self._encoding = self._find_encoding()
         with suppress(HvtiError):  # No data is refused for the sake of its title.
-            self.label, _ = self._decode(meta.file_label or "")
+            self.label = self._label(meta.file_label or "")
         self._keys: list[str] = meta.column_names
         self._widths: dict[str, int] = meta.variable_storage_width
         if not self._stata:
