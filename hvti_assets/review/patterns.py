@@ -23,6 +23,8 @@ from hvti_assets.review.sample import (
     commonest,
     distinct,
 )
+from hvti_assets.review.sides import Age
+from hvti_assets.review.streaming import Rows
 from hvti_assets.sources.table import Mask, from_numpy
 
 _FEW_VALUES = 12
@@ -484,16 +486,25 @@ def _exchanged(cells: _Cells) -> _Rewrite:
     if len(distinct(cells.new)) < 5:  # Flags agree by chance.
         return None
     rows = np.flatnonzero(cells.rows)[:200]
-    values = column.stored("new").take(from_numpy(rows))
     for other in cells.sample.at_hand():
-        if other is not column and other.stored("old").type == values.type:
-            equal = pc.equal(other.stored("old").take(from_numpy(rows)), values)
-            if equal.true_count >= 0.95 * len(rows):
-                return "exchanged", f"{cells.counted()} are now those that {other.name} had"
-            is_copy = other.kind != "text" and np.array_equal(other.new, column.new, equal_nan=True)
-            if is_copy and np.mean(other.before[rows] == column.before[rows]) < 0.5:
+        if other is column or other.kind != column.kind:
+            continue
+        if _share_equal(other, "old", column, rows) >= 0.95:
+            return "exchanged", f"{cells.counted()} are now those that {other.name} had"
+        if column.kind != "text" and _share_equal(other, "new", column, rows) == 1:
+            was_other = np.mean(other.before[rows] == column.before[rows]) < 0.5
+            if was_other and np.array_equal(other.new, column.new, equal_nan=True):
                 return "exchanged", f"{cells.counted()} are now those that {other.name} has"
     return None
+
+
+def _share_equal(other: Sampled, age: Age, column: Sampled, rows: Rows) -> float:
+    """Compare some of a column's new values with another's. Each numbers its text its own way."""
+    if column.kind != "text":
+        values = other.old if age == "old" else other.new
+        return int(np.count_nonzero(values[rows] == column.new[rows])) / len(rows)
+    theirs, ours = (one.take(from_numpy(rows)) for one in (other.stored(age), column.stored("new")))
+    return int(pc.equal(theirs, ours).true_count) / len(rows) if theirs.type == ours.type else 0
 
 
 def _rounded(cells: _Cells) -> _Rewrite:
