@@ -29,8 +29,9 @@ AlarmName = Literal[
     "seen_before",
     "cut_short",
     "check_failed",
+    "opted_out",
 ]
-"""The alarms that a person can accept, and that `allow` can turn off for a dataset."""
+"""The alarms that a person can accept, and that `allow` can turn off, but for `opted_out`."""
 
 
 Allowance = AlarmName | dict[AlarmName, list[str]]
@@ -339,7 +340,17 @@ class EventRecord(Record):
 
     at: str
     """When. For a version that R wrote, only its version date is known."""
-    event: Literal["registered", "cut", "tagged", "withdrawn", "purged", "acknowledged", "exported"]
+    event: Literal[
+        "registered",
+        "cut",
+        "tagged",
+        "withdrawn",
+        "purged",
+        "acknowledged",
+        "exported",
+        "opted_out",
+        "opt_out_undone",
+    ]
     name: str
     version: str | None
     by: str | None
@@ -436,12 +447,62 @@ class ExportedTable(Record):
     """Of a transport file: whether it is of version 5 or 8, and why."""
 
 
+class TreatmentRecord(Record):
+    """What a pseudonymised export does with one column."""
+
+    table: str
+    column: str
+    action: Literal["coded", "moved", "capped", "kept", "left_out"]
+    why: str | None
+
+
 class ExportRecord(Record):
     """What `export` wrote."""
 
     to: str
     format: str
     tables: list[ExportedTable]
+    recipient: str | None
+    """This and the next are set if it was pseudonymised."""
+    columns: list[TreatmentRecord] | None
+    n_opted_out: int | None
+    """The patients in it who have opted out. None if that is not known."""
+    notes: list[str]
+    summary: str
+
+
+class PatientRecord(Record):
+    """A table that holds a patient, or one that could not be searched."""
+
+    study: str
+    """The folder's name."""
+    name: str
+    column: str | None
+    """The one that was searched."""
+    versions: list[str]
+    """The versions or cuts that hold the patient, newest first."""
+    withdrawn: list[str] | None
+    """Those of them that are withdrawn."""
+    in_current: bool | None
+    tags: list[str] | None
+    """This and the next three rest on those versions, or on what was made from them."""
+    records: list[str] | None
+    exports: list[str] | None
+    mirrors: list[str] | None
+    not_searched: str | None
+    """Why some or all of it could not be searched."""
+
+
+class OptOutRecord(Record):
+    """What `opt-out` did."""
+
+    result: Literal["opted_out", "undone", "unchanged"]
+    n_patients: int
+    """Those whom this added to the list, or took off it."""
+    n_opted_out: int
+    """All who are on the list afterwards."""
+    tables: list[str]
+    """The current tables that hold any of the patients given."""
     notes: list[str]
     summary: str
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
@@ -13,9 +13,11 @@ from typing import TYPE_CHECKING, Any, overload
 from hvti_assets.codebook.book import Codebook, codebook_of
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, warn
 from hvti_assets.export.export import export
+from hvti_assets.export.pseudonymising.job import Pseudonymising
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.changes import changes_for_record, changes_since
 from hvti_assets.health.find_keys import find_keys
+from hvti_assets.health.find_patient import PatientSearch
 from hvti_assets.health.history import (
     study_log,
     tag_list,
@@ -35,6 +37,7 @@ from hvti_assets.mirror.push import PushOptions, forget, mirrors_left_by_a_purge
 from hvti_assets.mirror.remote import Mirror, MirrorReader
 from hvti_assets.mirror.restore import remove_set_aside, restore
 from hvti_assets.mirror.store import is_url, parse_address
+from hvti_assets.patients.ids import given_ids
 from hvti_assets.progress import bar
 from hvti_assets.registering.arrivals import Request, review_ids
 from hvti_assets.registering.cutting import cut_each
@@ -48,6 +51,7 @@ from hvti_assets.registering.locking import (
     to_purge,
     withdraw,
 )
+from hvti_assets.registering.opting_out import opt_out
 from hvti_assets.registering.outcome import InboxFile, Outcome, WriteRecord, reported
 from hvti_assets.registering.pending import review_named
 from hvti_assets.registering.register import register_each, scan, sync
@@ -63,11 +67,14 @@ from hvti_assets.results import (
     ExportRecord,
     Finding,
     KeyRecord,
+    OptOutRecord,
+    PatientRecord,
     PushRecord,
     Records,
     RestoreRecord,
     StatusRecord,
     TagRecord,
+    TreatmentRecord,
     UseRecord,
     VersionRecord,
     WithdrawalRecord,
@@ -80,6 +87,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 PathLike = str | os.PathLike[str]
+PatientIds = str | float | Iterable[str | float]
 Names = list[str] | tuple[str, ...] | None
 
 
@@ -302,12 +310,13 @@ class Study:
         """Return one key's row in each version, oldest first, with the version's date and message.
 
         Args:
-            name: A dataset or an analysis set that has a key.
-            key: The key's value, or a tuple of values if it has several columns.
+            name: A dataset or an analysis set.
+            key: The key's value, or a tuple of values if it has several columns. Or a patient's
+                id, for all their rows.
             columns: Only these, in any case.
 
         Raises:
-            HvtiError: The table has no key, or no version has one of the columns.
+            HvtiError: The table has no key or patient, or no version has one of the columns.
 
         Example:
             >>> ages = study.trace("built", "V0001", columns=["age"])
@@ -370,7 +379,7 @@ class Study:
         return version_history(find_table(study, name), list(study.manifest.tags.values()))
 
     def log(self) -> Records[EventRecord]:
-        """Return all registrations, cuts, tags, withdrawals, purges and exports, newest first.
+        """Return all registrations, cuts, tags, withdrawals, exports and opt-outs, newest first.
 
         Example:
             >>> study.log()[-1].event
@@ -401,6 +410,26 @@ class Study:
             'cut'
         """
         return uses(self.folder(), name, version)
+
+    def find_patient(self, id: PatientIds) -> Records[PatientRecord]:
+        """Return each table that holds a patient, with its versions and what rests on them.
+
+        Each table that could not be searched gives a warning, and a record in `not_searched`.
+
+        Args:
+            id: The patient's id, or a list of ids.
+
+        Raises:
+            HvtiError: It is not known which column names the patient.
+
+        Example:
+            >>> study.find_patient("V0001")[0].name
+            'built'
+        """
+        search = PatientSearch(given_ids(id)).in_study(self.folder())
+        for gap in search.gaps():
+            warn(gap)
+        return search
 
     def changes(self, since: PathLike, until: str | None = None) -> Records[ChangeRecord]:
         """Say how each table has changed since a tag, or since a saved record read it.
@@ -727,6 +756,31 @@ class Study:
         """
         return _noted(acknowledge(self._own_folder(), name, version, Audit(message)))
 
+    def opt_out(
+        self, id: PatientIds, *, message: str, undo: bool = False, afresh: bool = False
+    ) -> OptOutRecord:
+        """Hold any new or changed rows of a patient, and leave them out of pseudonymised exports.
+
+        Args:
+            id: The patient's id, or a list of ids.
+            message: Why, for the history. It may not hold the id.
+            undo: Take back an opt-out that was made by mistake.
+            afresh: Make these patients the whole list, as when it is lost for good.
+
+        Raises:
+            IntegrityError: The list of opt-outs is missing or damaged.
+            HvtiError: The patient's column is not known, or there is no such opt-out to take back.
+
+        Example:
+            >>> study.opt_out("V0320", message="Consent withdrawn").result
+            'opted_out'
+        """
+        ids, audit = given_ids(id), Audit(message)
+        record = opt_out(self._own_folder(), ids, audit, undo=undo, afresh=afresh)
+        for note in record.notes:
+            warn(note)
+        return record
+
     def export(
         self,
         folder: PathLike,
@@ -735,6 +789,10 @@ class Study:
         format: str = "xpt",
         at: PathLike | None = None,
         message: str | None = None,
+        pseudonymise: str | None = None,
+        drop: str | Sequence[str] = (),
+        keep: str | Sequence[str] = (),
+        confirm: Callable[[Records[TreatmentRecord]], bool] | None = None,
     ) -> ExportRecord:
         """Write tables for a collaborator, with a dictionary, a README and checksums.
 
@@ -747,6 +805,11 @@ class Study:
             format: "xpt", "parquet", "csv" or "xlsx".
             at: A tag or a saved record. Default: what this study was opened at or pinned to.
             message: Why, for the history.
+            pseudonymise: A recipient. Patients then get that recipient's codes, their dates are
+                moved, and what could identify them is left out.
+            drop: With `pseudonymise`, more columns to leave out, as "site" or "dm.site".
+            keep: With `pseudonymise`, columns to keep that would be left out.
+            confirm: With `pseudonymise`, is shown the plan, and returns whether to go on.
 
         Raises:
             StaleError: A table is stale or withdrawn.
@@ -762,7 +825,16 @@ class Study:
         target, chosen = Path(folder).expanduser().resolve(), _as_list(names)
         if chosen == []:
             raise HvtiError("The list of names is empty. To export everything, leave it out.")
-        record = export(self.folder(), pin, target, chosen or [], format, Audit(message), bar)
+        asked, dropped, kept = None, _as_list(drop) or [], _as_list(keep) or []
+        if pseudonymise is not None:
+            asked = Pseudonymising(pseudonymise, dropped, kept, confirm)
+        elif dropped or kept:
+            raise HvtiError(
+                "Only a pseudonymised export drops or keeps columns, so nothing was exported. "
+                "Name its recipient."
+            )
+        audit = Audit(message)
+        record = export(self.folder(), pin, target, chosen or [], format, audit, bar, asked)
         for note in record.notes:
             warn(note)
         return record

@@ -20,7 +20,7 @@ LAYERS = [
     "health codebook",
     "loading",
     "registering",
-    "sets masters",
+    "sets masters patients",
     "review",
     "pages",
     "registry",

@@ -6,7 +6,7 @@ import os
 
 import click
 
-from hvti_assets.cli import read, search, start, write
+from hvti_assets.cli import patients, read, search, start, write
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -20,7 +20,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-for _module in (start, read, search, write):
+for _module in (start, read, search, write, patients):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
             main.add_command(_command)

@@ -416,6 +416,16 @@ _MOST_LISTED = 10
     show_default=True,
     help="The format of the tables.",
 )
+@click.option(
+    "--pseudonymise",
+    "--pseudonymize",
+    "recipient",
+    metavar="RECIPIENT",
+    help="Give patients this recipient's codes, move their dates, and leave out identifiers.",
+)
+@click.option("--drop", multiple=True, metavar="COLUMN", help="Leave this out too. Repeatable.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Do not leave this out. Repeatable.")
+@click.option("--yes", is_flag=True, help="Do not ask before a pseudonymised export.")
 @message_option
 @study_command
 def export(
@@ -425,10 +435,29 @@ def export(
     names: tuple[str, ...],
     at: str | None,
     format: str,
+    recipient: str | None,
+    drop: tuple[str, ...],
+    keep: tuple[str, ...],
+    yes: bool,
     message: str | None,
 ) -> None:
     """Write tables for a collaborator into an empty folder. With no NAME, all of them."""
-    record = study.export(folder, names or None, format=format, at=at, message=message)
+
+    def confirm(plan: object) -> bool:
+        out.say(f"{plan}\n")
+        return yes or out.confirm("Export this?")
+
+    record = study.export(
+        folder,
+        names or None,
+        format=format,
+        at=at,
+        message=message,
+        pseudonymise=recipient,
+        drop=drop,
+        keep=keep,
+        confirm=confirm,
+    )
     rows = [(table.file, table.version, table.n_rows, table.n_cols) for table in record.tables]
     out.say(as_text([f"{record.summary}.", Grid(("File", "Version", "Rows", "Columns"), rows)]))
     for table in record.tables:

@@ -11,11 +11,14 @@ import pyarrow.compute as pc
 from hvti_assets.codebook.book import Chapter
 from hvti_assets.errors import count
 from hvti_assets.export.delimited import runs_as_formula, write_checked_csv
+from hvti_assets.export.pseudonymising.plan import OLDEST_AGE, describe
+from hvti_assets.export.pseudonymising.recipients import MOST_DAYS
 from hvti_assets.export.table import Table
 from hvti_assets.files.access import Access
 from hvti_assets.registry.audit import now, tool_version
 from hvti_assets.registry.datasets import made_from
 from hvti_assets.registry.version import Reference, Version
+from hvti_assets.results import TreatmentRecord
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column, type_name
 from hvti_assets.tables import as_markdown, markdown
@@ -38,6 +41,14 @@ _HOW_TO_READ = {
     ),
     "xlsx": "Text is stored as text, and no cell is a formula. A duration is in seconds.",
 }
+_PSEUDONYMISED = (
+    "Each patient has a random code, the same in every table and in every export to this "
+    "recipient. Rows are in the order of the codes. All of a patient's dates are moved back by one "
+    f"secret number of days, from 1 to {MOST_DAYS}, so intervals hold within a patient and not "
+    f"between patients. Ages from {OLDEST_AGE} are given as {OLDEST_AGE}. Patients who have opted "
+    "out are left out of each table that has the code. Each table's section says what was done "
+    "with its columns."
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +66,8 @@ class Exported:
     codes_file: str | None
     attrition: Attrition | None
     readers: Access
+    treatments: list[TreatmentRecord] | None
+    """Set if it was pseudonymised. Nothing is then said that has its version's date."""
     chapter: Chapter
     """Of the codebook, made from the table as it was written."""
 
@@ -96,6 +109,7 @@ def readme(study: str, standing: str, format: str, tables: Sequence[Exported]) -
         f"# {markdown(study)}",
         f"The study's data {markdown(standing)}. Exported at {now()} by hvti-assets "
         f"{tool_version()}. It may identify patients: keep it as you would keep the study's own.",
+        *([_PSEUDONYMISED] if any(table.treatments for table in tables) else []),
         _HOW_TO_READ[format],
         f"`{CODEBOOK}` describes each table and column, in a browser.",
         f"`{DICTIONARY}` (UTF-8) gives each column's type, label, format and value labels. In it, "
@@ -110,21 +124,27 @@ def readme(study: str, standing: str, format: str, tables: Sequence[Exported]) -
 
 
 def _facts(table: Exported) -> Iterator[str]:
-    version = table.version
     if table.chapter.label:
         yield f"- Label: {markdown(table.chapter.label)}"
     size = f"{count(table.n_rows, 'row')} by {count(len(table.columns), 'column')}"
     yield f"- File: {_code(table.file)}, {size}. {table.kind}."
     if table.format_version:
         yield f"- Format: {markdown(table.format_version)}."
-    yield f"- Version: {_code(version.lasting_name)}, dated {version.date}."
-    yield f"- SHA-256 of the version: `{version.sha256}`."
-    yield f"- Source: {made_from(version, _code)}."
+    if table.treatments:
+        yield from (f"- {markdown(line)}." for line in describe(table.treatments))
+    else:
+        yield from _origin(table.version)
     if table.codes_file:
         yield (
             f"- Special missing codes: {_code(table.codes_file)} (UTF-8) gives each one's row, "
             "from 1, and its column."
         )
+
+
+def _origin(version: Version) -> Iterator[str]:
+    yield f"- Version: {_code(version.lasting_name)}, dated {version.date}."
+    yield f"- SHA-256 of the version: `{version.sha256}`."
+    yield f"- Source: {made_from(version, _code)}."
 
 
 def _code(name: str) -> str:

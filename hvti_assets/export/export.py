@@ -2,16 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from hvti_assets.codebook.book import Codebook, chapter_of
+from hvti_assets.codebook.book import Chapter, Codebook, chapter_of
+from hvti_assets.codebook.summary import summarise
 from hvti_assets.errors import HvtiError, StaleError, count, file_errors, listing, nearest
 from hvti_assets.export import describing
 from hvti_assets.export.delimited import write_csv
 from hvti_assets.export.describing import CHECKSUMS, CODEBOOK, DICTIONARY, README, Exported
+from hvti_assets.export.pseudonymising.job import Job, Pseudonymising
+from hvti_assets.export.pseudonymising.plan import TablePlan
 from hvti_assets.export.table import NotAsWritten, Table, Unfit, Written, write_parquet
 from hvti_assets.export.xlsx import write_workbook
 from hvti_assets.export.xpt import write_transport
@@ -24,17 +27,18 @@ from hvti_assets.loading.labels import definition_of, table_label, with_study_la
 from hvti_assets.loading.pin import Pin
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
+from hvti_assets.patients.ids import search_tables
+from hvti_assets.patients.opt_outs import read_opt_outs
 from hvti_assets.progress import Progress
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.layout import Layout
-from hvti_assets.registry.stored import open_checked, read_sidecar, retry_if_manifest_changed
+from hvti_assets.registry.stored import open_checked, retry_if_manifest_changed
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Selector, registered_names, withdrawal_notice
 from hvti_assets.registry.transaction import transaction
 from hvti_assets.registry.version import Version
 from hvti_assets.results import ExportedTable, ExportRecord
-from hvti_assets.sets.attrition import Attrition
 
 # Which tables: the current ones, a tag's, or those that a record read
 
@@ -47,7 +51,7 @@ class _WantedTable(NamedTuple):
 
 
 def _wanted_tables(
-    study: StudyFolder, pin: Pin | None, names: Sequence[str]
+    study: StudyFolder, pin: Pin | None, names: Sequence[str], hides_dates: bool
 ) -> tuple[list[_WantedTable], list[str]]:
     """Return the tables to export, and notes on what is not as the user may expect."""
     notes: list[str] = []
@@ -58,7 +62,7 @@ def _wanted_tables(
     if not names:
         cause = f"{pin.name} read no data" if pin else "the study has no version yet"
         raise HvtiError(f"There is nothing to export, since {cause}. `hvti status` lists its data.")
-    wanted = []
+    wanted: list[_WantedTable] = []
     for name in dict.fromkeys(map(canonical, names)):
         loads = [load for load in pin.loads if canonical(load.dataset) == name] if pin else []
         read = {(load.sha256, load.missing_sha256): load for load in loads}
@@ -66,6 +70,8 @@ def _wanted_tables(
             for load in read.values():
                 version = load.kept_as or load.version or load.sha256[:12]
                 stem = Path(version).stem if load.version else f"{name}_{version}"
+                if hides_dates:
+                    stem = f"{name}_{sum(one.name == name for one in wanted) + 1}"
                 wanted.append(_WantedTable(name, Selector(version), stem))
         else:
             wanted.append(_WantedTable(name, Selector(), name))
@@ -82,6 +88,8 @@ class _Draft:
 
     def __init__(self, staged: Path, target: Path) -> None:
         self._staged, self._target = staged, target
+        self.scratch = staged.parent
+        """For what is never published."""
         self.readers: dict[str, Access] = {}
         """By name, in the order in which the files were started."""
 
@@ -159,6 +167,7 @@ def export(
     format: str,
     audit: Audit,
     progress: Progress,
+    pseudonymising: Pseudonymising | None = None,
 ) -> ExportRecord:
     if format not in _WRITERS:
         advice = nearest(format, _WRITERS) or f" Choose one of {', '.join(_WRITERS)}."
@@ -166,32 +175,59 @@ def export(
     if target in (study.layout.folder, study.layout.archive, study.layout.inbox):
         raise HvtiError(f"{target} is for the study's own data. Export to another folder.")
 
-    def attempt(study: StudyFolder) -> tuple[list[Exported], list[str]]:
-        wanted, notes = _wanted_tables(study, pin, names)
-        reader = Reader(lambda: study, pin)
+    def attempt(study: StudyFolder) -> tuple[list[Exported], ExportRecord]:
+        wanted, notes = _wanted_tables(study, pin, names, hides_dates=bool(pseudonymising))
+        reader, record = Reader(lambda: study, pin), ExportRecord(to=str(target), format=format)
         with file_errors(f"export to {target}"), _draft_of(target) as draft:
             # What a final read refuses is refused before any table is written.
             choices = [_final_choice(reader, one) for one in wanted]
-            write = partial(_write_table, study, draft, _nearest_folder(target), format, progress)
-            tables = [write(one.stem, choice) for one, choice in zip(wanted, choices, strict=True)]
-            _describe(draft, study, pin, format, tables)
+            job = Job(study, pseudonymising, choices, progress) if pseudonymising else None
+            if job:
+                notes += job.start(audit)
+                record.update(recipient=job.recipient, columns=job.plan, n_opted_out=0)
+            else:
+                record["n_opted_out"] = _count_opted_out(study, choices, notes)
+            home, plans = _nearest_folder(target), job.tables if job else [None] * len(choices)
+            write = partial(_write_table, study, draft, home, format, progress, job)
+            tables = [
+                write(one.stem, choice, plan)
+                for one, choice, plan in zip(wanted, choices, plans, strict=True)
+                if plan is None or plan.exported
+            ]
+            _describe(draft, study, pin, format, tables, record.recipient)
             _require_not_withdrawn(study, tables)
+            if job:
+                job.require_no_new_opt_out()
             draft.publish()
             if closed := [
                 n for n, to in draft.readers.items() if to.was_not_carried_to(target / n)
             ]:
                 notes.append(list_notice(listing(closed)))
-        return tables, notes
+        return tables, ExportRecord(record, tables=list(map(_listed, tables)), notes=notes)
 
-    tables, notes = retry_if_manifest_changed(study, attempt)
-    notes += _record(study, target, format, tables, audit)
-    return ExportRecord(
-        to=str(target),
-        format=format,
-        tables=list(map(_listed, tables)),
-        notes=notes,
-        summary=f"Exported {count(len(tables), 'table')} as {format} to {target}",
-    )
+    tables, record = retry_if_manifest_changed(study, attempt)
+    record.notes.extend(_record(study, record, tables, audit))
+    summary = f"Exported {count(len(tables), 'table')} as {format} to {target}"
+    whose = f", pseudonymised for {record.recipient}" if record.recipient else ""
+    return ExportRecord(record, summary=summary + whose)
+
+
+def _count_opted_out(study: StudyFolder, choices: Sequence[Choice], notes: list[str]) -> int | None:
+    """Count the patients in these tables who have opted out, and add that to `notes`."""
+    try:
+        opt_outs = read_opt_outs(study)
+    except HvtiError as error:
+        notes.append(f"It may hold patients who have opted out. {error}")
+        return None
+    if not opt_outs:
+        return 0
+    versions = [(choice.table, choice.version) for choice in choices if choice.version]
+    names = [*opt_outs.patient, *study.config.pipeline.patient]
+    found, gaps = search_tables(versions, names, opt_outs.has, opt_outs.are_numbers)
+    n_found = len(set[str]().union(*found.values()))
+    where = f", in {listing(list(found))}. A pseudonymised export leaves them out" if found else ""
+    notes.append(" ".join([f"It holds {count(n_found, 'patient')} who opted out{where}.", *gaps]))
+    return n_found
 
 
 def _final_choice(reader: Reader, wanted: _WantedTable) -> Choice:
@@ -208,18 +244,27 @@ def _write_table(
     home: Path,
     format: str,
     progress: Progress,
+    job: Job | None,
     stem: str,
     choice: Choice,
+    plan: TablePlan | None,
 ) -> Exported:
     name, version = choice.table.name, choice.version
     assert version is not None
     layout = choice.table.layout_of(version)
     file = f"{stem}_table.csv" if f"{stem}.{format}" == DICTIONARY else f"{stem}.{format}"
     codes_file, readers = None, _checked_readers(layout, version, home)
-    with open_choice(choice, with_codes=True) as opened:
-        definition = definition_of(study, choice.table, version)
-        columns = with_study_labels(study, opened.columns, definition)
-        table = Table(name, opened, columns, progress, table_label(version, definition))
+    with ExitStack() as stack:
+        opened = stack.enter_context(open_choice(choice, with_codes=True))
+        if job and plan:
+            opened = stack.enter_context(job.table(plan, opened, draft.scratch))
+            table = Table(name, opened, opened.columns, progress)
+            chapter = _chapter_without_origin(table, plan)
+        else:
+            definition = definition_of(study, choice.table, version)
+            columns = with_study_labels(study, opened.columns, definition)
+            table = Table(name, opened, columns, progress, table_label(version, definition))
+            chapter = chapter_of(study, choice, opened, columns)
         try:
             written = _WRITERS[format](table, draft.start(file, readers))
             if opened.special and not written.has_codes:
@@ -245,10 +290,26 @@ def _write_table(
             columns=table.columns,
             n_rows=opened.n_rows,
             codes_file=codes_file,
-            attrition=Attrition(read_sidecar(layout, version)) if version.is_cut else None,
+            attrition=chapter.attrition,
             readers=readers,
-            chapter=chapter_of(study, choice, table.opened, table.columns),
+            treatments=plan.records() if plan else None,
+            chapter=chapter,
         )
+
+
+def _chapter_without_origin(table: Table, plan: TablePlan) -> Chapter:
+    """A version's name, source, label and attrition could each have a date or a patient in it."""
+    patient = [plan.ids.column] if plan.ids else []
+    return Chapter(
+        name=table.name,
+        label="",
+        version="pseudonymised",
+        date=None,
+        key=[],
+        made_from="the study's table, changed as the README says",
+        attrition=None,
+        summary=summarise(table.opened, table.columns, patient, []),
+    )
 
 
 def _checked_readers(layout: Layout, version: Version, home: Path) -> Access:
@@ -260,10 +321,17 @@ def _checked_readers(layout: Layout, version: Version, home: Path) -> Access:
 
 
 def _describe(
-    draft: _Draft, study: StudyFolder, pin: Pin | None, format: str, tables: Sequence[Exported]
+    draft: _Draft,
+    study: StudyFolder,
+    pin: Pin | None,
+    format: str,
+    tables: Sequence[Exported],
+    recipient: str | None,
 ) -> None:
     readers = Access.common_to(table.readers for table in tables)
     standing = "in its current versions" if pin is None else f"as of {pin.name}"
+    if recipient:  # The name of a tag or a record may have the date of the data.
+        standing = f"as pseudonymised for {recipient}"
     text = describing.readme(study.config.study, standing, format, tables)
     draft.start(README, readers).write_bytes(text.encode())
     codebook = Codebook(study.config.study, standing, [table.chapter for table in tables])
@@ -289,7 +357,7 @@ def _require_not_withdrawn(study: StudyFolder, tables: Sequence[Exported]) -> No
 
 
 def _record(
-    study: StudyFolder, target: Path, format: str, tables: Sequence[Exported], audit: Audit
+    study: StudyFolder, record: ExportRecord, tables: Sequence[Exported], audit: Audit
 ) -> list[str]:
     """Add the export to the study's history, and return notes."""
     unrecorded = "This export is not in the study's history"
@@ -308,7 +376,8 @@ def _record(
             change.locked() as now,
         ):
             for versions in rows:
-                keys = {"to": str(target), "format": format, "versions": versions}
+                keys = {key: record.get(key) for key in ("to", "format", "recipient")}
+                keys["versions"] = versions
                 now.manifest.add_export(keys | audit.marks("exported"))
             return change.commit([], audit.commit_message(f"Export {count(len(tables), 'table')}"))
     except HvtiError as error:

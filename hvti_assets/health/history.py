@@ -120,7 +120,13 @@ def study_log(study: StudyFolder) -> Records[EventRecord]:
     for export in study.manifest.exports:
         made = _event(str(export.at), "exported", export.to, None, export.by, export.message)
         size = f"{count(len(export.versions), 'table')} as {export.format}"
+        size += f", pseudonymised for {export.recipient}" if export.recipient else ""
         events.append((export.sequence, EventRecord(made, changes=size)))
+    for one in study.manifest.opt_outs:
+        act = "opt_out_undone" if one.act == "undone" else "opted_out"
+        made = _event(one.at, act, "", None, one.by, one.message)
+        size = count(one.n_patients, "patient") + (", as a new list" if one.act == "afresh" else "")
+        events.append((one.sequence, EventRecord(made, changes=size)))
     events.sort(key=lambda event: (_moment(event[1].at), event[0]))
     footer = [] if events else ["Nothing has happened in this study yet."]
     return Records((event for _, event in reversed(events)), _LOG_HEADINGS, footer)

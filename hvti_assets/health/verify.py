@@ -25,6 +25,7 @@ from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.journal import UnreadableJournalError
 from hvti_assets.registry.layout import MANIFEST_NAME, META, Layout
+from hvti_assets.registry.patient_files import read_patient_file
 from hvti_assets.registry.stored import locate, open_checked, open_parquet, read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder, read_study, unrecorded_files
 from hvti_assets.registry.table import (
@@ -35,7 +36,7 @@ from hvti_assets.registry.table import (
     table_of,
     withdrawal_notice,
 )
-from hvti_assets.registry.version import SIDECAR, Entry, Tag, Version, companion
+from hvti_assets.registry.version import SIDECAR, Entry, PatientFile, Tag, Version, companion
 from hvti_assets.results import Finding, Records
 
 _MATCHES = "Matches its checksum."
@@ -85,8 +86,9 @@ def verify_files(table: Table) -> list[Finding]:
 
 
 def verify_records(study: StudyFolder) -> list[Finding]:
-    """Check that the manifest agrees with itself. No other file is read."""
+    """Check that the manifest agrees with itself. Only the list of opt-outs is read besides."""
     findings = [_verify_tag(study, tag) for tag in study.manifest.tags.values()]
+    findings += [_verify_patient_file(study, last.file) for last in study.manifest.opt_outs[-1:]]
     advice = f"{study.layout.restore_advice('it', 'a backup or from git')}, {TELL_DATA_MANAGER}."
     for problem in study.manifest.contradictions():
         findings.append(Finding(MANIFEST_NAME, "FAIL", f"{MANIFEST_NAME} {problem}. {advice}"))
@@ -178,10 +180,19 @@ def _verify_registered(study: StudyFolder, skipped: Container[str] = ()) -> list
             findings += _verify_entry(study, entry)
     for stem in study.manifest.withdrawn_stems:
         findings += _verify_withdrawn(study, stem, skipped)
+    findings += [_verify_patient_file(study, one.secret) for one in study.manifest.recipients]
     findings += verify_records(study)
     if study.config.pipeline.git:
         findings += verify_against_git(study)
     return findings
+
+
+def _verify_patient_file(study: StudyFolder, file: PatientFile) -> Finding:
+    try:
+        read_patient_file(study, file)
+    except HvtiError as error:
+        return _failure(file.name, file.name, error, None)
+    return Finding(file.name, "OK", _MATCHES, routine=True)
 
 
 def _entry_files(table: StudyTable) -> set[str]:

@@ -1,6 +1,7 @@
 """Arrow tables as the pandas frames that analysts expect."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn, Self
 
@@ -13,10 +14,11 @@ from hvti_assets.errors import HvtiError, count, listing, nearest, warn
 from hvti_assets.loading.labels import takes_labels
 from hvti_assets.loading.reading import Loaded
 from hvti_assets.names import ColumnNames
+from hvti_assets.patients.ids import NotSearchable, column_named, given_ids, patient_names, read_ids
 from hvti_assets.registering.differences import key_of
 from hvti_assets.registry.config import CONFIG_NAME
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import look_up
+from hvti_assets.registry.table import StudyTable, look_up
 from hvti_assets.sources.frame import to_pandas
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.sas.catalog import format_name, is_user_defined
@@ -152,7 +154,10 @@ def trace(
     study: StudyFolder, name: str, value: object, columns: Sequence[str] | None
 ) -> pd.DataFrame:
     table = look_up(study, name)
-    wanted = _key_values(table.name, key_of(table), value)
+    key = key_of(table)
+    is_patient = len(key) != 1 and not isinstance(value, Mapping | list | tuple)
+    patient = _patient_names(table) if is_patient else []
+    wanted = {} if patient else _key_values(table.name, key, value)
     columns = [columns] if isinstance(columns, str) else columns
     rows, known = [], dict[str, None]()
     for version in reversed(table.all_versions):
@@ -161,7 +166,10 @@ def trace(
         if not version.is_purged:
             with table.open(version, "recent", with_codes=False) as opened:
                 known |= dict.fromkeys(column.name.lower() for column in opened.columns)
-                found = _rows(opened, wanted, columns)
+                if patient:
+                    found = _rows_of_patient(opened, patient, value, columns, version.lasting_name)
+                else:
+                    found = _rows(opened, wanted, columns)
         presence = None if version.is_purged else bool(found)
         rows += [dict(zip(_ABOUT, (*about, presence), strict=True)) | row for row in found or [{}]]
     if not rows:
@@ -173,6 +181,37 @@ def trace(
                 f"No version of {name} has a column '{column}'.{nearest(column, known)}"
             )
     return pd.DataFrame(rows, columns=[*_ABOUT, *map(_beside_about, shown)])
+
+
+def _patient_names(table: StudyTable) -> list[str]:
+    """Return the names of the patient's column, or none if the table's latest version lacks it."""
+    for version in [one for one in table.all_versions if not one.is_purged][:1]:
+        with suppress(HvtiError), table.open(version, "never", with_codes=False) as opened:
+            names = patient_names(table.study)
+            return names if column_named(opened.columns, names) else []
+    return []
+
+
+def _rows_of_patient(
+    opened: Opened, names: Sequence[str], id: object, columns: Sequence[str] | None, version: str
+) -> list[dict[str, object]]:
+    try:
+        matches = read_ids(opened, names).rows_where(given_ids(id).__contains__)
+    except NotSearchable as cause:
+        raise HvtiError(f"{version} cannot be searched, since {cause}. Give the key.") from None
+    own = ColumnNames(column.name for column in opened.columns)
+    shown = None if columns is None else list(dict.fromkeys(own[c] for c in columns if c in own))
+    found, start = [], 0
+    for group in range(opened.file.num_row_groups):
+        wanted = matches[start : (start := start + opened.file.metadata.row_group(group).num_rows)]
+        if wanted.any():
+            found += _as_rows(opened.file.read_row_group(group, shown or None).filter(wanted))
+    return found
+
+
+def _as_rows(rows: pa.Table) -> list[dict[str, object]]:
+    records = to_pandas(rows).to_dict("records")
+    return [{_beside_about(str(k).lower()): v for k, v in row.items()} for row in records]
 
 
 def _key_values(name: str, key: Sequence[str], value: object) -> dict[str, object]:
@@ -207,9 +246,7 @@ def _rows(
             matches = pc.and_(matches, _equals(keys[part], value))
         if pc.any(matches).as_py():
             read = None if shown is None else list(dict.fromkeys([*key, *shown]))
-            frame = to_pandas(opened.file.read_row_group(group, read).filter(matches))
-            records = frame.to_dict("records")
-            found += [{_beside_about(str(k).lower()): v for k, v in row.items()} for row in records]
+            found += _as_rows(opened.file.read_row_group(group, read).filter(matches))
     return found
 
 

@@ -31,7 +31,7 @@ from hvti_assets.registry.layout import LABEL_FILES, MANIFEST_NAME, MIRROR_INDEX
 from hvti_assets.registry.manifest import Manifest
 from hvti_assets.registry.mirrors import known_mirrors
 from hvti_assets.registry.study_folder import StudyFolder, read_study
-from hvti_assets.registry.version import Version
+from hvti_assets.registry.version import PatientFile, Version
 from hvti_assets.results import Finding, Records
 
 # A mirror's index: the study as of its last push. Writing it is that push's commit.
@@ -179,8 +179,9 @@ class Registered(NamedTuple):
     sha256: str | None
     """None for the sidecar of a cut that R wrote."""
     version: Version | None
-    """None for a source that is itself what is registered."""
+    """None for a source that is itself what is registered, and for a `patient_file`."""
     is_archived: bool
+    patient_file: PatientFile | None = None
 
 
 def registered_files(manifest: Manifest) -> dict[str, Registered]:
@@ -197,6 +198,8 @@ def registered_files(manifest: Manifest) -> dict[str, Registered]:
     for entry in manifest.entries:
         if entry.form == "flat" and entry.source.sha256:
             found[entry.file] = Registered(entry.file, entry.source.sha256, None, False)
+    for file in manifest.patient_files:
+        found[file.name] = Registered(file.name, file.sha256, None, False, file)
     return found
 
 
@@ -258,6 +261,8 @@ def events(manifest: Manifest) -> list[str]:
             found.append(f"the purge of {name} at {record.purged_at}")
     found += [f"the tag {t.name} made at {t.record.tagged_at}" for t in manifest.tags.values()]
     found += [f"an export at {export.at}" for export in manifest.exports]
+    found += [f"the opt-out of {one.at} ({one.file.name})" for one in manifest.opt_outs]
+    found += [f"the recipient {one.name} ({one.secret.name})" for one in manifest.recipients]
     return list(dict.fromkeys(found))
 
 

@@ -243,6 +243,10 @@ class _Push:
             else:
                 self.new.left_out.append(name)
         except IntegrityError as error:
+            if file.patient_file:  # Its loss must not keep every version out of the mirror too.
+                del self.new.files[name]
+                self.notes.append(f"The mirror lacks {file.patient_file.title}. {error}")
+                return
             step = (
                 "If it is lost for good, withdraw and purge its version."
                 if file.version

@@ -180,7 +180,7 @@ class Fetcher:
         disk.make_folder(target.parent)
         readers = self._readers(checksum).unless_set(study.config.pipeline.file_mode)
         self._put(copy, target, layout.folder, checksum, readers)
-        if damaged and file.version is None:
+        if damaged and file.version is None and not file.patient_file:
             self.record.notes.append(
                 f"{file.name} is a source with no dated version. If it had been rebuilt on "
                 "purpose, move it back from where it was set aside, and run `hvti register`."

@@ -342,7 +342,8 @@ class FileDatasetItem(DatasetItem, FileItem):
     def gate_state(self) -> object:
         versions = [(v.parquet, v.sha256, v.is_withdrawn) for v in self.table.all_versions]
         declared = [self.check_inputs(check) for check in (KEY_UNIQUE, *self._declared)]
-        return versions, self.dataset.rules.allow, declared
+        opt_outs = [self._stamp_of(last.file.name) for last in self.study.manifest.opt_outs[-1:]]
+        return versions, self.dataset.rules.allow, declared, *opt_outs
 
     def discard_kept(self) -> None:
         with suppress(HvtiError):  # That removes what was kept of files that have gone.

@@ -15,6 +15,7 @@ from typing import Literal, NamedTuple, Self
 from hvti_assets.errors import DeclarationError, HvtiError, IntegrityError, count
 from hvti_assets.files.access import Access
 from hvti_assets.masters.snapshots import find_table
+from hvti_assets.patients.opt_outs import judge_opt_outs, read_opt_outs
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.declared import check_table
 from hvti_assets.registry.audit import Audit
@@ -255,7 +256,9 @@ class DatasetArrival(Arrival):
         others = [self.study.datasets[name] for name in names if name in self.study.datasets]
         checksums = [other.registered_sha256 for other in others]
         sets = {one.name: one.sha256 for one in sets_following(self.study, self.name)}
-        return rules.model_dump(include={"checks", "forbid", "references"}), checksums, sets
+        declared = rules.model_dump(include={"checks", "forbid", "references"})
+        opt_outs = [last.file.sha256 for last in self.study.manifest.opt_outs[-1:]]
+        return declared, checksums, sets, *opt_outs
 
     def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         is_sas = self.dataset.is_derived or self.dataset.delivery.suffix in SAS_SUFFIXES
@@ -266,10 +269,17 @@ class DatasetArrival(Arrival):
             )
         alongside = {**self.alongside, self.name: replace(conversion.converted, unchecked=None)}
         review.add_checks(check_table(self.study, self.dataset, table, alongside))
+        self._judge_opt_outs(review, table)
         if review.old:
             self._add_effect_on_sets(review, table)
         if review.cols_dropped or review.type_changes or review.cols_added:
             review.notes += self._broken_queries(table)
+
+    def _judge_opt_outs(self, review: Review, table: Opened) -> None:
+        if opt_outs := read_opt_outs(self.study):
+            with ExitStack() as stack:
+                old = stack.enter_context(self.open_current()) if review.old else None
+                judge_opt_outs(review, opt_outs, self.study.config.pipeline.patient, old, table)
 
     def _add_effect_on_sets(self, review: Review, table: Opened) -> None:
         if not (sets := list(sets_following(self.study, self.name))):

@@ -15,6 +15,7 @@ from hvti_assets.files.access import Access
 from hvti_assets.files.disk import sync_file
 from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
+from hvti_assets.patients.opt_outs import read_opt_outs
 from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import (
@@ -270,6 +271,7 @@ class Batch:
 
     def _examine(self, arrival: DatasetArrival, request: Request) -> _Passed:
         _require_recordable(arrival)
+        read_opt_outs(arrival.study)  # If their list is lost, converting would be in vain.
         if self._change is None:
             self._change = self._stack.enter_context(transaction(self._study))
         scratch = self._stack.enter_context(staging_in(self._study.layout.folder))

@@ -137,7 +137,7 @@ def one_or_all(version: str | None, every: bool) -> str | None:
 
 def withdraw(study: StudyFolder, name: str, version: str | None, audit: Audit) -> WithdrawalRecord:
     """Withdraw one version and any with the same data, or with None all of them."""
-    _require_message(audit)
+    require_message(audit)
     study = tidied(study)
     _to_withdraw(study, name, version)
     with file_errors(f"withdraw {name}"), transaction(study) as change, change.locked() as study:
@@ -242,7 +242,7 @@ def _consequences(study: StudyFolder, name: str, chosen: Sequence[Version]) -> l
 
 def acknowledge(study: StudyFolder, name: str, version: str, audit: Audit) -> WithdrawalRecord:
     """Keep in use a version that may have been read wrongly, and any with the same data."""
-    _require_message(audit)
+    require_message(audit)
     study = tidied(study)
     _to_acknowledge(study, name, version)
     with file_errors(f"acknowledge {name}"), transaction(study) as change, change.locked() as study:
@@ -286,7 +286,7 @@ def to_purge(
 
 def purge(study: StudyFolder, name: str, version: str | None, audit: Audit) -> WithdrawalRecord:
     """Delete the files of one withdrawn version, or with None of all, and leave tombstones."""
-    _require_message(audit)
+    require_message(audit)
     study = tidied(study)
     to_purge(study, name, version)
     with file_errors(f"purge {name}"), transaction(study) as change, change.locked() as study:
@@ -310,7 +310,7 @@ def _stem(withdrawn: Version) -> str:
     return PurePath(withdrawn.record["entry"]).stem
 
 
-def _require_message(audit: Audit) -> None:
+def require_message(audit: Audit) -> None:
     if not (audit.message or "").strip():
         raise HvtiError("Give a message that says why. It stays in the history for good.")
 

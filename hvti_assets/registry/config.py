@@ -179,8 +179,8 @@ class Pipeline(Block):
     git: bool = False
     file_mode: FileMode | None = None
     mirror: str | None = None
-    patient: str | None = None
-    """The column that names the patient."""
+    patient: Names = Field(default_factory=list)
+    """The column that names the patient. Several are names for the same ids."""
     define: Names = Field(default_factory=list)
     """The define.xml files, from the study's folder."""
     owners: Names = Field(default_factory=list)

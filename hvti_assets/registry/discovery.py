@@ -84,7 +84,7 @@ def _surroundings(found: dict[str, Dataset], config: StudyConfig) -> Surrounding
             taken.add(name)
     for settings in config.pipeline.datasets.values():
         columns.update(settings.key)
-    columns.update(filter(None, [config.pipeline.patient]))
+    columns.update(config.pipeline.patient)
     parquets = (d.options.earlier for d in found.values() if d.current)
     return Surroundings(frozenset(taken), frozenset(columns), tuple(filter(None, parquets)))
 

@@ -19,6 +19,9 @@ from hvti_assets.registry.version import (
     Entry,
     Export,
     Keys,
+    OptOut,
+    PatientFile,
+    Recipient,
     Tag,
     Version,
     companion,
@@ -74,6 +77,19 @@ def _check_pipeline(pipeline: Keys) -> None:
     for name, audit in (pipeline.get("versions") or {}).items():
         _check_references(audit.get("inputs") or {}, f"the inputs of {name}")
     _require(_are_mappings(pipeline.get("exports") or []), "`pipeline.exports` is malformed")
+    _check_patient_files(pipeline, "opt_outs", {"act", "n_patients", "sequence"})
+    _check_patient_files(pipeline, "recipients", {"name"})
+
+
+def _check_patient_files(pipeline: Keys, section: str, needed: set[str]) -> None:
+    rows = pipeline.get(section) or []
+    is_sound = _are_mappings(rows) and all(
+        {"sha256", *needed} <= row.keys()
+        and is_bare_name(row.get("file"))
+        and isinstance(row.get("patient"), list)
+        for row in rows
+    )
+    _require(is_sound, f"`pipeline.{section}` is malformed")
 
 
 def _check_references(rows: Any, what: str) -> None:
@@ -129,11 +145,12 @@ def _require(sound: object, problem: str) -> None:
 
 # The manifest
 
-FORMAT = 2
+FORMAT = 3
 """The latest version of what we keep under the `pipeline` key.
 
 A manifest stays at 1 until it has something that a release which knows only format 1 could damage
-by writing: a kept cut, a tag, a withdrawal, a derived dataset or a delivery under another name."""
+by writing: a kept cut, a tag, a withdrawal, a derived dataset or a delivery under another name. It
+takes 3 with its first opt-out, which earlier releases would not honour."""
 
 GUARD = "hvtiRutilities 1.5.1 or later required: earlier releases would damage the dated versions"
 
@@ -231,6 +248,20 @@ class Manifest:
     @property
     def exports(self) -> list[Export]:
         return [Export.read(without_nulls(row)) for row in self._pipeline.get("exports") or []]
+
+    @property
+    def opt_outs(self) -> list[OptOut]:
+        """Oldest first."""
+        return [OptOut.read(without_nulls(row)) for row in self._pipeline.get("opt_outs") or []]
+
+    @property
+    def recipients(self) -> list[Recipient]:
+        rows = self._pipeline.get("recipients") or []
+        return [Recipient.read(without_nulls(row)) for row in rows]
+
+    @property
+    def patient_files(self) -> list[PatientFile]:
+        return [*(one.file for one in self.opt_outs[-1:]), *(one.secret for one in self.recipients)]
 
     def stems(self, *, except_set: str) -> set[str]:
         """Return the stems of all registered files but one analysis set's, in lower case."""
@@ -355,8 +386,14 @@ class Manifest:
         return self.tags[name]
 
     def add_export(self, keys: Mapping[str, Any]) -> None:
-        row = drop_nulls(keys) | {"sequence": self._next_in_sequence()}
-        self._pipeline["exports"] = [*(self._pipeline.get("exports") or []), row]
+        self._append("exports", keys)
+
+    def add_opt_out(self, keys: Mapping[str, Any]) -> None:
+        self._append("opt_outs", keys)
+        self._pipeline["format"] = 3
+
+    def add_recipient(self, keys: Mapping[str, Any]) -> None:
+        self._append("recipients", keys)
 
     def withdraw(
         self, entry: Entry, marks: Mapping[str, Mapping[str, Any]], retire: bool = False
@@ -430,7 +467,11 @@ class Manifest:
         self._document["datasets"].remove(self._items.pop(item["file"]))
 
     def _require_format_2(self) -> None:
-        self._pipeline["format"] = 2
+        self._pipeline["format"] = max(self.format, 2)
+
+    def _append(self, section: str, keys: Mapping[str, Any]) -> None:
+        row = drop_nulls(deepcopy(keys)) | {"sequence": self._next_in_sequence()}
+        self._pipeline[section] = [*(self._pipeline.get(section) or []), row]
 
     def _next_in_sequence(self) -> int:
         """Number what happens in the study, since many things can happen within one second."""

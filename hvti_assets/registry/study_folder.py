@@ -73,7 +73,7 @@ class StudyFolder:
     def patient_names(self) -> list[str]:
         """The names that a table's patient column may have, the likeliest first."""
         if self.config.pipeline.patient:
-            return [self.config.pipeline.patient]
+            return self.config.pipeline.patient
         key = self.datasets[MAIN].key if MAIN in self.datasets else []
         return ["USUBJID", *key] if len(key) == 1 else ["USUBJID"]
 

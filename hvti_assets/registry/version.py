@@ -239,6 +239,8 @@ class Export:
     by: str | None
     message: str | None
     sequence: int
+    recipient: str | None
+    """Set if it was pseudonymised."""
 
     @classmethod
     def read(cls, keys: Keys) -> "Export":
@@ -250,7 +252,71 @@ class Export:
             by=keys.get("exported_by"),
             message=keys.get("exported_message"),
             sequence=keys["sequence"],
+            recipient=keys.get("recipient"),
         )
+
+
+class PatientFile(NamedTuple):
+    """The list of opt-outs or a recipient's secret, with words for messages about it."""
+
+    name: str
+    sha256: str
+    title: str
+    loss: str
+    """What cannot be done without it."""
+    last_resort: str
+
+
+@dataclass(frozen=True)
+class OptOut:
+    """One change to the list of patients who have opted out. Only the last one's file is kept."""
+
+    act: Literal["added", "undone", "afresh"]
+    n_patients: int
+    patient: list[str]
+    """The names of the column that the ids are of."""
+    file: PatientFile
+    at: str
+    by: str | None
+    message: str | None
+    sequence: int
+
+    @classmethod
+    def read(cls, keys: Keys) -> "OptOut":
+        file = PatientFile(
+            keys["file"],
+            keys["sha256"],
+            "the list of patients who have opted out",
+            "Without the list of patients who have opted out, nothing is registered or shared.",
+            "If it is lost for good, give them all again with `hvti opt-out --afresh`.",
+        )
+        at, by, message = (keys.get(f"recorded_{key}") for key in ("at", "by", "message"))
+        patient = list(map(str, keys["patient"]))
+        return cls(
+            keys["act"], keys["n_patients"], patient, file, str(at), by, message, keys["sequence"]
+        )
+
+
+@dataclass(frozen=True)
+class Recipient:
+    """Someone who gets pseudonymised exports, all with the codes that follow from one secret."""
+
+    name: str
+    patient: list[str]
+    secret: PatientFile
+    at: str
+
+    @classmethod
+    def read(cls, keys: Keys) -> "Recipient":
+        name = str(keys["name"])
+        secret = PatientFile(
+            keys["file"],
+            keys["sha256"],
+            f"the secret of {name}'s codes",
+            f"Without their secret, nothing is exported for {name}.",
+            "If it is lost for good, name the recipient otherwise, which gives them new codes.",
+        )
+        return cls(name, list(map(str, keys["patient"])), secret, str(keys.get("added_at")))
 
 
 # One item of the manifest's `datasets`, in any of the forms that R has written.

@@ -42,7 +42,7 @@ class Alarm(str):
         return type(self), (self.name, str(self), self.columns)
 
     def is_allowed_by(self, allow: Iterable[Allowance]) -> bool:
-        if self.name == "key_fault":
+        if self.name in ("key_fault", "opted_out"):
             return False
         columns = set[str]()
         for allowance in allow:

@@ -46,3 +46,12 @@ def identifier_in(column: Column, values: Values) -> str | None:
             if 2 * np.count_nonzero(is_true(pc.match_substring_regex(text, shape))) >= present:
                 return f"shaped like {what}"
     return None
+
+
+def identifier_among(text: pa.Array) -> str | None:
+    """Name an identifier whose shape some of this text has, even within a longer cell."""
+    for what, shape in _SHAPES.items():
+        within = rf"(^|[^\w.-])({shape[1:-1]})($|[^\w-])"
+        if pc.match_substring_regex(text, within).true_count:
+            return what
+    return None

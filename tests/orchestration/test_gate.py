@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 import dagster as dg
 import pyreadstat
+import pytest
 
 import hvti_assets as hvti
 from hvti_assets.examples.masters import write_masters
@@ -166,3 +167,17 @@ def test_a_sheet_that_has_not_changed_stays_fresh(tmp_path, deploy):
     assert (rows(root, "dm"), rows(root, "ae")) == ([2], [2, 1])
     assert set(dagster.statuses().values()) == {"FRESH"}
     assert dagster.attention() == "Nothing needs attention."
+
+
+def test_the_sensor_holds_a_patient_who_opted_out_until_that_is_taken_back(start):
+    root, dagster = start(register="auto")
+    study = hvti.open_study(root)
+    with pytest.warns(hvti.HvtiWarning, match="No current table has 1 of the 2"):
+        study.opt_out(["P001", "P024"], message="Asked")
+    rebuild(root, 25)
+    dagster.tick()
+    held = dagster.check(BUILT, WAITING)
+    assert rows(root) == [20] and "opted out" in held.description and "P024" not in str(held)
+    study.opt_out("P024", message="Mistake", undo=True)
+    dagster.settle()
+    assert rows(root) == [25, 20]

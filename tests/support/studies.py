@@ -114,15 +114,15 @@ def failures(study):
     return [row for row in study.verify() if row["status"] == "FAIL"]
 
 
-def command(*arguments, status=0):
+def command(*arguments, status=0, input=None):
     """Run a command in this process."""
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(main, list(map(str, arguments)), input, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
 
-def command_json(*arguments, status=0):
-    return json.loads(command(*arguments, "--json", status=status).stdout)
+def command_json(*arguments, status=0, input=None):
+    return json.loads(command(*arguments, "--json", status=status, input=input).stdout)
 
 
 def python(code, *arguments, **options):

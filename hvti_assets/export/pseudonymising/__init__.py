@@ -1,0 +1,1 @@
+"""An export in which patients have codes and moved dates, and identifiers are left out."""

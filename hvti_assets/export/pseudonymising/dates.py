@@ -1,0 +1,174 @@
+"""Find dates in a column, move them, and tell which days an outsider could know."""
+
+import re
+from collections.abc import Mapping
+from datetime import date, timedelta
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hvti_assets.review.streaming import Rows, is_null, is_true, to_numpy
+from hvti_assets.sources.table import Mask, from_numpy
+
+NO_DAY = np.iinfo(np.int32).min
+"""Stands for a missing date, among days that count from 1970."""
+
+_EPOCH = date(1970, 1, 1)
+_FIRST, _LAST = (date(1900, 1, 2) - _EPOCH).days, (date(2098, 12, 31) - _EPOCH).days
+_ZEROS = ((date(1960, 1, 1) - _EPOCH).days, 0)
+_TICKS_IN_A_DAY = {unit: 86_400 * 1000**n for n, unit in enumerate(("s", "ms", "us", "ns"))}
+
+_DAY = r"\d{4}-\d\d-\d\d"
+_TIME = r"[T ]\d\d(:\d\d(:\d\d([.,]\d+)?)?)?"
+_WHOLE = rf"^{_DAY}({_TIME})?Z?\s*$"
+_YEAR, _MONTH = r"(19|20)\d\d", r"(0[1-9]|1[0-2])"
+_PARTIAL = rf"^\s*({_YEAR}(-[\w?-]*)?(T.*)?|--\d\d.*)\s*$"
+_MONTH_NAME = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)"
+)
+_OTHER_FORMS = "(?i)" + "|".join(
+    (
+        r"(^|[^\d/.-])\d\d?(/\d\d?/|-\d\d?-)(\d\d|\d{4})($|[^\d/-])",
+        r"(^|[^\d.])(\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d)($|\D)",
+        rf"(^|\D){_YEAR}([/._ -]\d\d?[/._ -]\d|[/-]{_MONTH}($|\D)|--|[ -]?[QW]\d|年)",
+        rf"(^|\D)(\d\d?[/-]|Q[1-4][ /-]?){_YEAR}($|\D)",
+        rf"(^|[^\d.]){_YEAR}{_MONTH}(0[1-9]|[12]\d|3[01])(\d{{4}}|\d{{6}})?($|\D)",
+        rf"\d(st|nd|rd|th)?( of)?[ ./-]?{_MONTH_NAME}($|[^a-z])",
+        rf"(^|[^a-z]){_MONTH_NAME}[ .,/'-]{{0,2}}\d",
+    )
+)
+_WITH_AN_OFFSET = rf"{_DAY}{_TIME} ?[+-]\d\d"
+"""Its changes to and from summer time would show the true days."""
+NAME_OF_A_DAY_OR_MONTH = (
+    rf"(?i)^\s*({_MONTH_NAME}|(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?)\s*$"
+)
+
+
+def matching(text: pa.Array, pattern: str) -> Mask:
+    return is_true(pc.match_substring_regex(text, pattern))
+
+
+def is_dated(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_date(kind) or pa.types.is_timestamp(kind))
+
+
+def _real(days: Rows) -> Rows:
+    """Take out stand-ins such as 9999-12-31. Everyone knows those, so one would show its shift."""
+    return np.where((days >= _FIRST) & (days <= _LAST) & ~np.isin(days, _ZEROS), days, NO_DAY)
+
+
+# Dates and datetimes
+
+
+def _ticks(values: pa.Array) -> tuple[Rows, int]:
+    kind = values.type
+    per_day = 1 if kind == pa.date32() else _TICKS_IN_A_DAY[getattr(kind, "unit", "ms")]
+    return to_numpy(values, f"i{kind.byte_width}").astype(np.int64), per_day
+
+
+def days_of(values: pa.Array) -> Rows:
+    ticks, per_day = _ticks(values)
+    return np.where(is_null(values), NO_DAY, _real(ticks // per_day))
+
+
+def moved(values: pa.Array, shifts: Rows) -> pa.Array:
+    """Move dates back. One that cannot be moved, or whose shift is 0, becomes missing."""
+    ticks, per_day = _ticks(values)
+    gone = (days_of(values) == NO_DAY) | (shifts == 0)
+    ticks = np.where(gone, 0, ticks - shifts * per_day)
+    return from_numpy(ticks.astype(f"i{values.type.byte_width}"), values.type, gone)
+
+
+# Dates in text
+
+
+def without_iso_dates(text: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(text, rf"\b{_DAY}({_TIME}Z?)?\b", " ")
+
+
+def _parsed(spelling: str) -> int:
+    try:
+        return (date.fromisoformat(spelling) - _EPOCH).days
+    except ValueError:
+        return NO_DAY
+
+
+def days_in_text(text: pa.Array) -> Rows:
+    """Return the day of each cell's first ISO date."""
+    first = pc.struct_field(pc.extract_regex(text, rf"(?:^|\D)(?P<day>{_DAY})(?:$|\D)"), "day")
+    encoded = pc.dictionary_encode(first.fill_null(""))
+    days = np.array([_parsed(one) for one in encoded.dictionary.to_pylist()], np.int64)
+    return _real(days).take(to_numpy(encoded.indices, np.int32))
+
+
+def has_other_dates(text: pa.Array) -> Mask:
+    """Say where text has a date, or part of one, in a form that is not moved."""
+    others = pc.replace_substring_regex(text, rf"(^|\D){_DAY}($|\D)", " ")
+    others = pc.replace_substring_regex(others, rf"(^|\D){_DAY}($|\D)", " ")  # As in a range.
+    return matching(others, _OTHER_FORMS) | matching(text, _WITH_AN_OFFSET)
+
+
+def is_partial(text: pa.Array) -> Mask:
+    return matching(text, _PARTIAL) & ~matching(text, _DAY)
+
+
+def moved_in_text(text: pa.Array, shifts: Rows, blank: str | None, only_dates: bool) -> pa.Array:
+    """Move each ISO date, and blank the cells with any date that cannot be moved.
+
+    In a column of `only_dates`, any other digits are taken for such a date.
+    """
+    days, has_iso = days_in_text(text), matching(text, _DAY)
+    can_move = (days != NO_DAY) & (shifts != 0)
+    is_whole = matching(text, _WHOLE)
+    gone = np.where(has_iso, ~can_move, matching(text, r"\d") if only_dates else is_partial(text))
+    rest = np.flatnonzero(~is_whole & ~gone)
+    gone[rest] = has_other_dates(text.take(from_numpy(rest)))
+    new_days = from_numpy(np.where(can_move, days - shifts, 0).astype(np.int32), pa.date32())
+    joined = pc.binary_join_element_wise(
+        new_days.cast(text.type), pc.utf8_slice_codeunits(text, 10), pa.scalar("", text.type)
+    )
+    text = pc.if_else(pa.array(is_whole), joined, text)
+    within = has_iso & ~is_whole & ~gone
+    if within.any():
+        cells = zip(text.filter(pa.array(within)).to_pylist(), shifts[within].tolist(), strict=True)
+        new = [re.sub(_DAY, partial(_moved_match, shift), cell) for cell, shift in cells]
+        text = pc.replace_with_mask(text, pa.array(within), pa.array(new, text.type))
+    return pc.if_else(pa.array(gone), pa.scalar(blank, text.type), text)
+
+
+def _moved_match(shift: int, found: re.Match[str]) -> str:
+    day = int(_real(np.array([_parsed(found[0])]))[0])
+    return "" if day == NO_DAY else str(_EPOCH + timedelta(day - shift))
+
+
+# Days that give the shift away. `shared` says how many patients have each day.
+
+_NEIGHBOURS = 15
+
+
+def known_days(shared: Mapping[int, int], n_patients: int) -> set[int]:
+    """Return the days that many patients share, or far more than share the days around them."""
+    days = sorted(shared)
+    counts, known = np.array([shared[day] for day in days]), set()
+    for place in np.flatnonzero(counts >= min(3, max(n_patients, 2))).tolist():
+        before, after = counts[:place][-_NEIGHBOURS:], counts[place + 1 :][:_NEIGHBOURS]
+        around = np.concatenate([before, after])
+        usual = np.quantile(around, 0.8, method="lower") if len(around) else 0
+        # Follow-up is cut off on the last day, so less is needed there.
+        enough = 3 * usual + 2 if len(after) else 2 * usual + 1
+        is_one_of_few = counts[place] >= 5 and 10 * counts[place] >= counts.sum()
+        if counts[place] >= enough or 2 * counts[place] >= n_patients or is_one_of_few:
+            known.add(days[place])
+    return known
+
+
+def is_by_the_month(shared: Mapping[int, int]) -> bool:
+    """Say whether dates heap on one day of the month, or its last, as completed partial ones do."""
+    days, counts = np.array(list(shared), "datetime64[D]"), np.array(list(shared.values()))
+    in_month = (days - days.astype("datetime64[M]")).astype(int)
+    is_last = (days + 1).astype("datetime64[M]") != days.astype("datetime64[M]")
+    heaped = np.bincount(np.where(is_last, 31, in_month), counts).max()
+    return bool(heaped >= 5 and 3 * heaped >= counts.sum())

@@ -1,0 +1,136 @@
+"""Read one column of a table beside its patients, for the facts that its treatment rests on."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from hvti_assets.export.pseudonymising import dates
+from hvti_assets.export.pseudonymising.id_search import IdSearch
+from hvti_assets.review.identifiers import identifier_among
+from hvti_assets.review.keys import distinct_keys
+from hvti_assets.review.streaming import (
+    Rows,
+    column_widths,
+    contiguous,
+    is_missing,
+    read_windows,
+    to_numpy,
+    window_size,
+    working_type,
+)
+from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.table import Column, from_numpy, type_name
+
+_MOST_PAIRS = 20_000
+_SENTENCE = r"([A-Za-z[:^ascii:]]\S*\s+(\S+\s+)*){4}\S*[A-Za-z[:^ascii:]]|[[:^ascii:]]{16}"
+"""Five words, or as much in a script that has no spaces."""
+
+
+def kind_of(column: Column) -> str:
+    kind = working_type(column.type)
+    return "number" if pa.types.is_decimal(kind) else type_name(kind)
+
+
+class Pairs:
+    """The first of a column's distinct pairs of a patient and a value."""
+
+    def __init__(self, kind: pa.DataType) -> None:
+        self._rows = pa.schema([("patient", pa.int64()), ("value", kind)]).empty_table()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add(self, patients: Rows, values: pa.Array) -> None:
+        if len(self) < _MOST_PAIRS and len(values):
+            more = pa.Table.from_arrays([from_numpy(patients), values], schema=self._rows.schema)
+            distinct = distinct_keys([self._rows, more])
+            assert distinct is not None
+            self._rows = distinct.slice(0, _MOST_PAIRS)
+
+    @property
+    def patients(self) -> Rows:
+        return to_numpy(self._rows["patient"], np.int64)
+
+    @property
+    def values(self) -> pa.Array:
+        return contiguous(self._rows["value"])
+
+    def of_one_patient(self) -> pa.Array:
+        """Return the values that no two patients share."""
+        counts = pc.value_counts(self.values)
+        return counts.field("values").filter(pc.equal(counts.field("counts"), 1))
+
+
+@dataclass
+class Survey:
+    """The counts and flags are of every row. `pairs` is a sample."""
+
+    column: Column
+    pairs: Pairs
+    sentences: Pairs
+    n_filled: int = 0
+    n_dates: int = 0
+    """Cells with a date that can be moved."""
+    n_partial: int = 0
+    has_other_dates: bool = False
+    shared: dict[int, int] = field(default_factory=dict)
+    """For each day, the number of patients who have it."""
+    n_dated_patients: int = 0
+    has_ids: bool = False
+    identifier: str | None = None
+    """What some cell is shaped like."""
+    has_empty_text: bool = False
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.column)
+
+
+def survey(
+    table: Opened, column: Column, patients: NDArray[np.int32] | None, search: IdSearch
+) -> Survey:
+    """`patients` numbers each row's. With None, each row counts as a patient."""
+    kind = working_type(column.type)
+    found, start = Survey(column, Pairs(kind), Pairs(kind)), 0
+    patient_days: list[Rows] = []
+    size = window_size(column_widths(table.file, [column.name])[column.name])
+    for window in read_windows(table.file, [column.name], size):
+        values = contiguous(window.column(0))
+        rows = np.flatnonzero(~is_missing(values))
+        if found.kind == "text" and len(rows) + values.null_count < len(values):
+            found.has_empty_text = True
+        whose = rows + start if patients is None else patients[rows + start].astype(np.int64)
+        values, start = values.take(from_numpy(rows)), start + len(window)
+        found.n_filled += len(values)
+        found.pairs.add(whose, values)
+        if found.kind == "text":
+            days = _survey_text(found, whose, values, search)
+        elif dates.is_dated(kind):
+            days = dates.days_of(values)
+        else:
+            continue
+        is_day = days != dates.NO_DAY
+        found.n_dates += int(is_day.sum())
+        patient_days.append(np.unique((days[is_day] << 32) + whose[is_day]))
+    if found.n_dates:
+        distinct = np.unique(np.concatenate(patient_days))
+        found.shared = dict(Counter((distinct >> 32).tolist()))
+        found.n_dated_patients = len(np.unique(distinct & 0xFFFFFFFF))
+    return found
+
+
+def _survey_text(found: Survey, whose: Rows, text: pa.Array, search: IdSearch) -> Rows:
+    """Note what some cells hold, and return their days."""
+    encoded = pc.dictionary_encode(text)
+    distinct, places = encoded.dictionary, to_numpy(encoded.indices, np.int32)
+    found.has_ids = found.has_ids or search.is_in_any(distinct)
+    found.identifier = found.identifier or identifier_among(distinct)
+    found.has_other_dates = found.has_other_dates or bool(dates.has_other_dates(distinct).any())
+    found.n_partial += int(dates.is_partial(distinct)[places].sum())
+    rows = np.flatnonzero(dates.matching(distinct, _SENTENCE)[places])
+    found.sentences.add(whose[rows], text.take(from_numpy(rows)))
+    return dates.days_in_text(distinct).take(places)

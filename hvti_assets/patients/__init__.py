@@ -1,0 +1,1 @@
+"""Who the patients of a table are, and which of them have opted out."""
