@@ -21,9 +21,10 @@ from benchmarks.measure import (
     hvti,
     markdown,
     new_study,
+    rebuilt,
     run,
 )
-from benchmarks.sas import write_sas
+from benchmarks.sas import everyday_rebuild, write_sas
 from benchmarks.studies import write_inbox, write_table
 
 HEADINGS = ("Work", "Through", "At one size", "At ten times", "Ratio", "Target", "")
@@ -43,9 +44,11 @@ Action = tuple[str, Callable[[Path], Cost]]
 """The way in, and what takes it."""
 
 
-def command(*arguments: str) -> Action:
+def command(*arguments: str, typed: str = "") -> Action:
     def act(study: Path) -> Cost:
-        return hvti(study, *(word.format(out=study.parent / "out") for word in arguments))
+        return hvti(
+            study, *(word.format(out=study.parent / "out") for word in arguments), typed=typed
+        )
 
     return "`hvti`", act
 
@@ -108,7 +111,7 @@ def _row(
 def by_rows(bench: Bench) -> str:
     """Time each feature on a wide table of 20 MB and of 200 MB, at the usual size."""
     sizes = bench.size // 50, bench.size // 5
-    new, registered, whole, savs = [], [], [], []
+    new, registered, whole, savs, waiting, keyless = [], [], [], [], [], []
     for size in sizes:
         source = write_sas(bench, "wide", "plain", size)
         new.append(declare(new_study(bench.folder / f"new{size}", source), SET_AND_QUERY))
@@ -117,6 +120,9 @@ def by_rows(bench: Bench) -> str:
         whole.append(Path(shutil.copytree(registered[-1], f"{registered[-1]}_all", symlinks=True)))
         hvti(whole[-1], "register")
         hvti(whole[-1], "cut")
+        waiting.append(rebuilt(*everyday_rebuild(bench, "wide", size)))
+        keyless.append(Path(shutil.copytree(waiting[-1], f"{waiting[-1]}_keyless", symlinks=True)))
+        (keyless[-1] / "_study.yml").write_text("study: Benchmark\nbuilt: built.sas7bdat\n")
         call("files", "write_mixed", sav := bench.folder / f"{size}.sav", size // 500)
         savs.append(new_study(bench.folder / f"sav{size}", sav))
     time.sleep(SETTLE_SECONDS)
@@ -126,6 +132,28 @@ def by_rows(bench: Bench) -> str:
         row("Register", new, command("register", "built")),
         row("Register", new, python("study.register('built')")),
         row("Register", new, dagster("built")),
+        row("Review and register a rebuild", waiting, command("register")),
+        row("Review and register a rebuild", waiting, python("study.register()")),
+        row("Review and register a rebuild", waiting, dagster("built")),
+        row("The same, finding a key", keyless, command("register")),
+        row("The review's page", waiting, command("review", "built", "--out", "{out}.html")),
+        row("The review's page", waiting, python("study.review().save(study.root / 'a.html')")),
+        row("Find a key", keyless, command("keys")),
+        row("Find a key", keyless, python("study.keys()")),
+        row("Codebook", registered, command("codebook", "--out", "{out}.html")),
+        row("Codebook", registered, python("study.codebook().save(study.root / 'a.html')")),
+        row("Find a patient", whole, command("find", "--patient", typed="1234")),
+        row("Find a patient", whole, python("study.find_patient('1234')")),
+        row(
+            "Pseudonymised export",
+            registered,
+            command("export", "{out}", "built", "--pseudonymise", "Acme", "--yes"),
+        ),
+        row(
+            "Pseudonymised export",
+            registered,
+            python("study.export(study.root.parent / 'out', 'built', pseudonymise='Acme')"),
+        ),
         row("Load", whole, python("study.load('built')")),
         row("Load 3 `columns`", whole, python("study.load('built', columns=['id', 'm0', 'k0'])")),
         row("Load `where`", whole, python("study.load('built', where='m0 > 60 & c0 == 1')")),

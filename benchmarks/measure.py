@@ -53,12 +53,18 @@ def _link_or_copy(source: str, target: str) -> None:
     (os.link if source.endswith(".parquet") else shutil.copy2)(source, target)
 
 
-def run(*command: object, **environment: str) -> Cost:
+def run(*command: object, typed: str = "", **environment: str) -> Cost:
     os.sync()
-    with tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as given:
+        print(typed, file=given, flush=True)
+        given.seek(0)
         started = time.perf_counter()
         process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=output, env=os.environ | environment
+            list(map(str, command)),
+            stdin=given,
+            stdout=output,
+            stderr=output,
+            env=os.environ | environment,
         )
         bytes_read = _bytes_read_by_exit(process.pid)
         _, status, usage = os.wait4(process.pid, 0)
@@ -78,8 +84,8 @@ def _bytes_read_by_exit(pid: int) -> int:
     return int(Path(f"/proc/{pid}/io").read_text().split()[1])
 
 
-def hvti(study: Path, *arguments: object) -> Cost:
-    return run(BIN / "hvti", *arguments, "--study", study)
+def hvti(study: Path, *arguments: object, typed: str = "") -> Cost:
+    return run(BIN / "hvti", *arguments, "--study", study, typed=typed)
 
 
 def call(module: str, function: str, *arguments: object) -> str:

@@ -337,6 +337,12 @@ def saved_records(root: Path) -> Iterator[tuple[Path, set[str]]]:
                 yield path, _checksums_read(read_record(path))
 
 
+def closed_records(root: Path) -> Iterator[Path]:
+    """Yield what is named like a provenance record, and is closed to this account."""
+    named = (path for path in _files_in(root) if path.name.endswith("provenance.json"))
+    return (path for path in named if path.exists() and not os.access(path, os.R_OK))
+
+
 def _files_in(root: Path) -> Iterator[Path]:
     """Yield the files that people may have saved in a study."""
     for folder, subfolders, files in os.walk(root):

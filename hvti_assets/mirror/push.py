@@ -15,6 +15,7 @@ from hvti_assets.files.access import Access, list_notice
 from hvti_assets.files.disk import is_on_server
 from hvti_assets.files.locks import locked
 from hvti_assets.files.yaml_io import read_yaml
+from hvti_assets.health.history import closed_records
 from hvti_assets.mirror.index import (
     FILES,
     Earlier,
@@ -169,7 +170,7 @@ class _Push:
             self._add_file(file)
         for name, data in (records | documents).items():
             self._add_document(name, data)
-        self._note_closed_settings()
+        self._note_closed_documents()
         lost = self._keep_lost_documents()
         self._keep_earlier_settings()
         new.state, new.events = digest_of(documents), events(study.manifest)
@@ -269,9 +270,11 @@ class _Push:
         else:
             self._copy(name, io.BytesIO(data), checksum, self.study.root / name)
 
-    def _note_closed_settings(self) -> None:
+    def _note_closed_documents(self) -> None:
         """A file that the mirror has no copy of, and that this account may not read, is missed."""
-        for name in settings_files(self.study.config):
+        root = self.study.root
+        records = (path.relative_to(root).as_posix() for path in closed_records(root))
+        for name in (*settings_files(self.study.config), *records):
             is_copied = name in self.new.documents or name in self.old.documents
             if not is_copied and is_on_server(self.study.root / name):
                 self.new.left_out.append(name)

@@ -172,6 +172,16 @@ def test_a_file_that_is_closed_to_bob_stops_no_push_restore_or_check(drive):
     assert "0 FAIL" in run(BOB, "verify", "--mirror", "--study", root)
 
 
+def test_bobs_push_names_a_record_that_is_closed_to_him(drive):
+    root = give_to_team(make_study(drive / "study", pipeline={"mirror": "../mirror"}))
+    (drive / "mirror").mkdir()
+    give_to_team(drive / "mirror")
+    run(ALICE, "register", "--study", root)
+    run(ALICE, "path", "built", "--record", root / "paper.provenance.json", "--study", root)
+    (root / "paper.provenance.json").chmod(0o600)
+    assert "lacks paper.provenance.json" in run(BOB, "push", "--study", root, status=1)
+
+
 def test_bob_pushes_and_restores_all_but_a_file_that_is_closed_to_him(drive):
     root = make_study(drive / "study", pipeline={"mirror": "../mirror"})
     rebuild(root, name="echo")
