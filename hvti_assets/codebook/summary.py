@@ -201,7 +201,7 @@ def _add_categories(summary: ColumnSummary, tally: Tally) -> None:
 
 
 def _spread(tally: Tally, kind: Kind, numbers: Numbers) -> Spread | None:
-    order = np.argsort(numbers, kind="stable")
+    order = np.argsort(numbers)
     numbers, patients = numbers[order], tally.patients[order]
     for percentile in _ENDS:
         low, median, high = np.percentile(numbers, [percentile, 50, 100 - percentile])

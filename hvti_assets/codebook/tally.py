@@ -1,6 +1,6 @@
 """Count each column of a table in bounded memory, knowing which values several patients share."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -19,6 +19,7 @@ from hvti_assets.review.streaming import (
     column_widths,
     contiguous,
     is_missing,
+    is_null,
     read_windows,
     to_numpy,
     window_size,
@@ -32,6 +33,7 @@ Patients = NDArray[np.uint64]
 
 MOST_VALUES = 1_000
 """A column with more distinct values has no categories."""
+_FIRST_ROWS = 4_096
 
 
 def are_several(patients: Patients) -> bool:
@@ -52,7 +54,7 @@ class Tally:
         self.n_present = 0
         self.rows: Counter[str] | None = Counter()
         """The number of rows that have each value, unless there are too many values."""
-        self._patients_with: dict[str, set[int]] = {}
+        self._patients_with: dict[str, set[int]] = defaultdict(set)
         self.sample = pa.nulls(0, working_type(column.type))
         """All of the values or, of a long column, an even sample."""
         self.patients: Patients = np.empty(0, np.uint64)
@@ -64,13 +66,17 @@ class Tally:
 
     def add(self, values: pa.Array, patients: Patients, lots: NDArray[np.float64]) -> None:
         """Take in a window. Each row has drawn a lot from 0 to 1, and the lowest are sampled."""
-        present = np.flatnonzero(~is_missing(values))
-        if len(present) < len(values):
-            values, patients, lots = _taken(present, values, patients, lots)
-        self.n_present += len(present)
-        if self.rows is not None and len(present):
+        present = ~is_missing(values)
+        n_present = int(np.count_nonzero(present))
+        self.n_present += n_present
+        if self.rows is not None and n_present:
             self._count(values, patients)
-        drawn = _taken(np.flatnonzero(lots < self._share), values, patients, lots)
+        # Take few more rows than the sample will keep.
+        share = min(self._share, 1.05 * self._most / max(n_present, 1))
+        rows = np.flatnonzero(present & (lots < share))
+        if share < self._share and len(rows) <= self._most:
+            rows = np.flatnonzero(present & (lots < self._share))
+        drawn = _taken(rows, values, patients, lots)
         self.sample = pa.concat_arrays([self.sample, drawn[0]])
         self.patients = np.concatenate([self.patients, drawn[1]])
         self._lots = np.concatenate([self._lots, drawn[2]])
@@ -82,24 +88,44 @@ class Tally:
             )
 
     def _count(self, values: pa.Array, patients: Patients) -> None:
-        assert self.rows is not None
-        encoded = pc.dictionary_encode(key_table([values]).column(0).chunk(0))
-        if len(encoded.dictionary) > MOST_VALUES:
-            self.rows, self._patients_with = None, {}
-            return
-        codes = to_numpy(encoded.indices, np.int32).astype(np.int16)  # These sort in linear time.
-        counts = np.bincount(codes)
-        by_value, end = patients[np.argsort(codes, kind="stable")], 0
-        for value, n_rows in zip(
-            as_text(encoded.dictionary).to_pylist(), counts.tolist(), strict=True
-        ):
-            self.rows[value] += n_rows
-            known, end = self._patients_with.setdefault(value, set()), end + n_rows
-            for some in (by_value[end - n_rows : end][:64], by_value[end - n_rows : end]):
-                if len(known) < FEW_PATIENTS:
-                    known.update(np.unique(some)[:FEW_PATIENTS].tolist())
-        if len(self.rows) > MOST_VALUES:
-            self.rows, self._patients_with = None, {}
+        """The first rows mostly show that there are too many values, or that each is common."""
+        for part in (slice(_FIRST_ROWS), slice(_FIRST_ROWS, None)):
+            if self.rows is None or not len(patients[part]):
+                return
+            distinct, counts = _value_counts(values[part])
+            if len(distinct) <= MOST_VALUES:
+                texts = as_text(distinct).to_pylist()
+                self.rows.update(dict(zip(texts, counts, strict=True)))
+            if max(len(distinct), len(self.rows)) > MOST_VALUES:
+                self.rows = None
+                self._patients_with.clear()
+            elif rare := [place for place, text in enumerate(texts) if not self.is_common(text)]:
+                sought = distinct.take(from_numpy(np.array(rare)))
+                self._note_patients(sought, values[part], patients[part])
+
+    def _note_patients(self, sought: pa.Array, values: pa.Array, patients: Patients) -> None:
+        places = pc.index_in(key_table([values]).column(0), value_set=sought)
+        rows = np.flatnonzero(~is_null(places))
+        codes = to_numpy(places, np.int32)[rows].astype(np.int16)  # These sort in linear time.
+        by_value = patients[rows[np.argsort(codes, kind="stable")]]
+        groups = np.split(by_value, np.cumsum(np.bincount(codes))[:-1])
+        for value, whose in zip(as_text(sought).to_pylist(), groups, strict=True):
+            for some in (whose[:64], whose):
+                if not self.is_common(value):
+                    self._patients_with[value].update(np.unique(some)[:FEW_PATIENTS].tolist())
+
+
+def _value_counts(values: pa.Array) -> tuple[pa.Array, list[int]]:
+    """Count each value that is not missing."""
+    values = key_table([values]).column(0).chunk(0)
+    if pa.types.is_floating(values.type):  # Sorting them is quicker than hashing.
+        numbers, counts = np.unique(to_numpy(values, np.float64), return_counts=True)
+        distinct = from_numpy(numbers)
+    else:
+        distinct, counted = pc.value_counts(values).flatten()
+        counts = to_numpy(counted, np.int64)
+    present = np.flatnonzero(~is_missing(distinct))
+    return distinct.take(from_numpy(present)), counts[present].tolist()
 
 
 def _taken(

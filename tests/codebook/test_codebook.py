@@ -94,6 +94,17 @@ def test_a_long_column_is_sampled_and_its_counts_stay_exact(monkeypatch):
     assert shown(columns["flag"]) == {"0": 2500, "1": 2500}
 
 
+@pytest.mark.parametrize("kind", [pa.float64(), pa.float32(), pa.int64(), pa.string()])
+def test_values_that_first_come_late_are_counted_and_pooled(kind):
+    late = [1] * 5000 + [None, 2, 3] * 20
+    whose = [*range(5000), *(n for i in range(20) for n in (i, i % 5, i % 4))]
+    many = [0] * 4100 + [*range(1, 961)]
+    table = {"pid": whose, "late": pa.array(late).cast(kind), "many": pa.array(many).cast(kind)}
+    _, columns = summary_of(table)
+    assert shown(columns["late"]) == {"1": 5000, "2": 20}
+    assert (columns["late"].rows_pooled, columns["many"].n_distinct) == (20, 961)
+
+
 def test_identifiers_and_free_text_get_counts_only():
     n = np.arange(120)
     table = {
