@@ -55,6 +55,8 @@ def _target(study: StudyFolder, name: str) -> Dataset:
     if name in pipeline.derived:
         raise HvtiError(f"{name} is made by its query in {CONFIG_NAME}. Save under another name.")
     if dataset and dataset.is_derived:
+        if dataset.problem:
+            raise HvtiError(dataset.problem)
         return dataset
     taken = {MAIN, MAIN_ALIAS, *study.datasets, *study.config.analysis_sets, *pipeline.masters}
     taken.update(other.stem.lower() for other in study.datasets.values())

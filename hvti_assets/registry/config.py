@@ -1,7 +1,7 @@
 """What `_study.yml` declares. The file is only ever read."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from fnmatch import fnmatchcase
 from functools import cached_property, reduce
 from graphlib import CycleError, TopologicalSorter
@@ -282,9 +282,10 @@ def read_config(root: Path) -> StudyConfig:
 
 
 def _check_derived(config: StudyConfig, path: Path) -> None:
-    for name, declared in config.declared().items():
-        if problem := _problem_if_derived(name, declared, config.pipeline.derived):
-            raise mistake(path, MAIN if name == MAIN else f"additional_datasets.{name}", problem)
+    for name, declared in config.additional_datasets.items():
+        if name in config.pipeline.derived and declared.built != name + DERIVED:
+            clash = f"has the name of a query. {how_to_declare(name)}"
+            raise mistake(path, f"additional_datasets.{name}", clash)
     taken = {MAIN, MAIN_ALIAS, *config.analysis_sets}
     for key, names in (("masters", config.pipeline.masters), ("derived", config.pipeline.derived)):
         for name in names:
@@ -295,24 +296,6 @@ def _check_derived(config: StudyConfig, path: Path) -> None:
     for name, derived in config.pipeline.derived.items():
         if bool(derived.sql) == bool(derived.sql_file):
             raise mistake(path, f"pipeline.derived.{name}", "must have either `sql` or `sql_file`")
-
-
-def _problem_if_derived(
-    name: str, declared: Declared, queries: Mapping[str, Derived]
-) -> str | None:
-    """A query or a saved frame may be declared for the R packages, but only as itself."""
-    file = Path(declared.built)
-    own = name if name in queries and name != MAIN else file.stem.lower()
-    if file.suffix.lower() != DERIVED and own not in queries.keys() - {MAIN}:
-        return None
-    if (name, declared.built) != (own, own + DERIVED) or name == MAIN:
-        return f"would take the place of the derived dataset {own}. {how_to_declare(own)}"
-    if declared.parents:
-        return "is derived, so its parents are known. Remove `kind` and `parents`"
-    keys = [declared.key, queries[name].key if name in queries else []]
-    if all(keys) and len({tuple(map(str.lower, key)) for key in keys}) > 1:
-        return f"has another `key` than pipeline.derived.{name}. Keep one of them"
-    return None
 
 
 def how_to_declare(derived: str) -> str:

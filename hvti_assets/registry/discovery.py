@@ -39,7 +39,7 @@ from hvti_assets.registry.deliveries import (
 )
 from hvti_assets.registry.layout import Layout
 from hvti_assets.registry.manifest import Manifest
-from hvti_assets.registry.version import Entry, Version
+from hvti_assets.registry.version import Version
 from hvti_assets.sources.formats import SAS_SUFFIXES, SUFFIXES, format_of
 from hvti_assets.sources.table import BareNA, ReadOptions, Surroundings
 
@@ -146,19 +146,50 @@ class _Finder:
         self._entries = {e.stem.lower(): e for e in manifest.entries if not e.is_set}
 
     def add_declared(self) -> None:
+        """A declaration that clashes with a derived dataset stops only one of the two."""
+        queries, blocked = self.config.pipeline.derived, {}
+        registered = {entry.file for entry in self.manifest.entries}
         for name, declared in self.config.declared().items():
             beside, in_inbox = self.layout.folder / declared.built, self._inbox / declared.built
             source = Delivery(in_inbox if not beside.exists() and is_present(in_inbox) else beside)
-            self._add(name, source.file, [source], declared)
-        for name in self.config.pipeline.derived:
+            file, stem = source.file, source.path.stem.lower()
+            problem = self._clash_with_derived(name, declared, source)
+            if problem and file in registered and source.suffix != DERIVED:
+                blocked[stem], problem = problem, None  # The file came first.
+            elif problem and name != stem:
+                file = name + source.suffix  # So it has no claim on the other's history.
+            self._add(name, file, [source], declared, problem)
+        for name in queries:
             if name not in self.found:
-                self.add_derived(name)
+                self.add_derived(name, blocked.get(name))
 
-    def add_derived(self, name: str) -> None:
-        self._add(name, name + DERIVED, [Delivery(self.layout.folder / (name + DERIVED))])
+    def _clash_with_derived(self, name: str, declared: Declared, source: Delivery) -> str | None:
+        """A query or a saved frame may be declared for the R packages, but only as itself."""
+        stem = source.path.stem.lower()
+        query, entry = self.config.pipeline.derived.get(stem), self._entries.get(stem)
+        is_saved = entry is not None and entry.file.endswith(DERIVED)
+        if source.suffix != DERIVED and not query:
+            is_replaced_by_a_file = name == stem and source.path.exists()
+            if is_replaced_by_a_file or not is_saved:
+                return None
+        keys = [declared.key, query.key if query else []]
+        if (name, declared.built) != (stem, stem + DERIVED) or name == MAIN:
+            problem = f"would take the place of the derived dataset {stem}. {how_to_declare(stem)}"
+        elif declared.parents:
+            problem = "is derived, so its parents are known. Remove `kind` and `parents`"
+        elif all(keys) and len({tuple(map(str.lower, key)) for key in keys}) > 1:
+            problem = f"has another `key` than pipeline.derived.{name}. Keep one of them"
+        else:
+            return None
+        at = MAIN if name == MAIN else f"additional_datasets.{name}"
+        return f"In {CONFIG_NAME}, `{at}` {problem}."
+
+    def add_derived(self, name: str, problem: str | None = None) -> None:
+        file = name + DERIVED
+        self._add(name, file, [Delivery(self.layout.folder / file)], problem=problem)
 
     def add_found(self) -> None:
-        declared = {d.stem.lower(): name for name, d in self.found.items()}
+        declared = {d.stem.lower(): name for name, d in reversed(self.found.items())}
         taken = {*self.found, *declared, *self.config.pipeline.masters, MAIN_ALIAS}
         taken.update(
             entry.stem
@@ -292,7 +323,10 @@ class _Finder:
             name = by_file.get(entry.file)
             if name is None and not (entry.versions or entry.returned):
                 continue  # R lists other files than datasets too.
-            name = name or self._heir_of(entry, by_stem.get(entry.stem.lower()))
+            heir = by_stem.get(entry.stem.lower())
+            # No file that was merely found takes a derived dataset's history.
+            if heir in self.config.declared() or not entry.file.endswith(DERIVED):
+                name = name or heir
             if name is None or self.found[name].entry:
                 in_inbox = any(version.record.get("inbox") for version in entry.versions[:1])
                 name = by_stem[entry.stem.lower()] = self._add_absent(entry.file, in_inbox)
@@ -312,18 +346,6 @@ class _Finder:
                 name = by_stem.get(stem) or self._add_absent(last["entry"], "inbox" in last)
                 returned = self.found[name].withdrawn
                 self.found[name] = replace(self.found[name], withdrawn=[*withdrawn, *returned])
-
-    def _heir_of(self, entry: Entry, name: str | None) -> str | None:
-        """Return the dataset with an entry's stem, unless it would take a derived one's history."""
-        if name is None or not entry.file.endswith(DERIVED):
-            return name
-        if name not in self.config.declared():
-            return None
-        if name == entry.stem and self.found[name].source.exists():
-            return name  # A file has been put in its place.
-        at = MAIN if name == MAIN else f"additional_datasets.{name}"
-        problem = f"would take the place of the derived dataset {entry.stem}."
-        raise mistake(self.layout.root / CONFIG_NAME, at, f"{problem} {how_to_declare(entry.stem)}")
 
     def _add_absent(self, file: str, in_inbox: bool) -> str:
         stem = PurePath(file).stem.lower()

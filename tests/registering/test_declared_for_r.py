@@ -56,22 +56,55 @@ def test_they_can_be_declared_before_they_are_made_with_their_keys(tmp_path):
 
 
 @pytest.mark.parametrize("own", ["old", "ages"])
-@pytest.mark.parametrize(
-    ("name", "suffix"), [("other", "derived"), ("other", "parquet"), (None, "parquet")]
-)
-def test_nothing_else_takes_over_a_derived_history(study, own, name, suffix):
-    configure(study.root, additional_datasets={name or own: {"built": f"{own}.{suffix}"}})
-    with pytest.raises(hvti.HvtiError, match=f"write `{own}: {{built: {own}.derived}}`"):
-        study.status()
+@pytest.mark.parametrize("suffix", ["derived", "parquet"])
+def test_a_declaration_under_another_name_stops_only_itself(study, own, suffix):
+    before = study.history(own)
+    if suffix == "parquet":
+        patients().to_parquet(study.root / f"datasets/{own}.parquet")
+    configure(study.root, additional_datasets={"other": {"built": f"{own}.{suffix}"}})
+    study, advice = hvti.open_study(study.root), f"write `{own}: {{built: {own}.derived}}`"
+    assert advice in next(row.note for row in study.status() if row.name == "other")
+    with pytest.raises(hvti.HvtiError, match=advice):
+        study.register("other")
+    with pytest.raises(hvti.HvtiError):
+        study.load("other")
+    with pytest.raises(hvti.HvtiError):
+        study.save("other", study.load("built"))
+    assert {states(study)[name] for name in ("built", *FILES)} == {"current"}
+    assert study.history(own) == before and list(study.load(own, final=True)) == ["pid", "age"]
+
+
+def test_a_saved_frame_that_is_declared_as_a_file_still_loads(study):
+    configure(study.root, additional_datasets={"ages": {"built": "ages.parquet"}})
+    assert list(study.load("ages")) == ["pid", "age"]
+    assert "ages.derived" in next(row.note for row in study.status() if row.name == "ages")
+
+
+def test_a_query_that_is_named_like_a_registered_file_is_the_one_to_stop(study):
+    configure(
+        study.root,
+        additional_datasets={"labs": {"built": "lb.csv"}},
+        pipeline={"derived": {"lb": {"sql": "select pid from built"}}},
+    )
+    with pytest.raises(hvti.HvtiError, match="a file's name of its own"):
+        study.register("lb")
+    assert study.register("labs").result == "unchanged"
 
 
 @pytest.mark.parametrize(
     ("keys", "message"),
     [({"key": "age"}, "another `key`"), ({"kind": "combined", "parents": "built"}, "are known")],
 )
-def test_a_declaration_that_contradicts_the_query_is_refused(study, keys, message):
+def test_a_declaration_that_contradicts_the_query_stops_only_the_query(study, keys, message):
     configure(study.root, additional_datasets={"old": {"built": "old.derived", **keys}})
     with pytest.raises(hvti.HvtiError, match=message):
+        study.register("old")
+    assert states(study)["built"] == "current" and len(study.load("old"))
+
+
+def test_a_file_and_a_query_cannot_share_a_name(study):
+    configure(study.root, additional_datasets={"old": {"built": "old.parquet"}})
+    with pytest.raises(hvti.HvtiError, match="has the name of a query"):
         study.status()
 
 
