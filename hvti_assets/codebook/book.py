@@ -15,13 +15,17 @@ from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
 from hvti_assets.pages import page
 from hvti_assets.progress import Progress
+from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.audit import now
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.datasets import made_from
 from hvti_assets.registry.stored import read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import Selector, registered_names
+from hvti_assets.registry.table import Selector, Table, registered_names, require_not_purged
+from hvti_assets.registry.version import Version
 from hvti_assets.results import CodebookTable, Records
+from hvti_assets.review.identity import patient_column
+from hvti_assets.review.keys import count_key
 from hvti_assets.review.sample import FEW_PATIENTS
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sets.declaration import declared_id
@@ -161,10 +165,12 @@ def _chapter(study: StudyFolder, choice: Choice) -> Chapter:
 def chapter_of(
     study: StudyFolder, choice: Choice, opened: Opened, columns: Sequence[Column]
 ) -> Chapter:
-    """Describe a table. No value is read but from `opened`, which an export may have altered."""
+    """Describe a table. No value is shown but from `opened`, which an export may have altered."""
     table, version = choice.table, choice.version
     definition, key = definition_of(study, table, version), _declared_key(study, choice)
     is_cut = version is not None and version.is_cut
+    is_unnamed = patient_column(columns, study.patient_names) is None
+    counts_only = bool(is_unnamed and version and _repeats_patients(study, table, version))
     return Chapter(
         name=table.name,
         label=table_label(version, definition),
@@ -173,5 +179,19 @@ def chapter_of(
         key=key or ([] if is_cut else definition.key),
         made_from=made_from(version) if version else table.deliveries[-1].label,
         attrition=Attrition(read_sidecar(study.layout, version)) if version and is_cut else None,
-        summary=summarise(opened, columns, study.patient_names, key),
+        summary=summarise(opened, columns, study.patient_names, key, counts_only),
     )
+
+
+def _repeats_patients(study: StudyFolder, table: Table, version: Version) -> bool:
+    """Say whether a patient may have several rows, here or in what this was made from."""
+    try:
+        with table.open(require_not_purged(version), "never", with_codes=False) as opened:
+            if patient := patient_column(opened.columns, study.patient_names):
+                return count_key(opened.file, [patient]).complete_repeats > 0
+        sources = Lineage(study).sources(version)
+    except (HvtiError, OSError):
+        return True
+    if len(sources) < max(len(version.inputs), version.is_cut):  # One was not kept.
+        return True
+    return any(_repeats_patients(study, *source) for source in sources)

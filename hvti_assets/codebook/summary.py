@@ -1,6 +1,7 @@
 """What a codebook may say of a table's columns: nothing that fewer than five patients have."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -8,7 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hvti_assets.codebook.tally import Patients, Tally, are_several, count_distinct, tallies
+from hvti_assets.codebook.tally import (
+    MOST_VALUES,
+    Patients,
+    Tally,
+    are_several,
+    count_distinct,
+    tallies,
+)
 from hvti_assets.names import ColumnNames
 from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
@@ -26,6 +34,7 @@ _ENDS = (5, 10, 25)
 """The percentiles that may stand for a number's ends. The first with enough patients is taken."""
 
 _FREE_TEXT = Meaning(r"comments?|notes?|narrative|remarks?|verbatim|specify|free ?text")
+_FLAG = re.compile(r"-?\d|[ynutf]|yes|no|true|false|unknown|missing|n/?a", re.IGNORECASE)
 
 
 class Category(NamedTuple):
@@ -80,10 +89,15 @@ class TableSummary(NamedTuple):
     pooled_by: str | None
     """That column or, failing it, what comes nearest."""
     columns: list[ColumnSummary]
+    counts_only: bool = False
 
 
 def summarise(
-    opened: Opened, columns: Sequence[Column], patient_names: Sequence[str], key: Sequence[str]
+    opened: Opened,
+    columns: Sequence[Column],
+    patient_names: Sequence[str],
+    key: Sequence[str],
+    counts_only: bool = False,
 ) -> TableSummary:
     """Read a table once. `columns` are all of its columns, with the labels to show."""
     names = ColumnNames(column.name for column in columns)
@@ -96,17 +110,21 @@ def summarise(
     for tally in tallies(opened, columns, pooled_by):
         name = tally.column.name
         is_known_id = name == pooled_by or name.lower() in identifying
-        summary = _summary(tally, "identifier" if is_known_id else _as_identifier(tally, n_groups))
+        identifier = "identifier" if is_known_id else _as_identifier(tally, n_groups)
+        summary = _summary(tally, identifier, counts_only)
         if summary.withheld and summary.n_distinct is None:
             summary.n_distinct = n_groups if name == pooled_by else count_distinct(opened, name)
         summaries.append(summary)
-    return TableSummary(opened.n_rows, patient, n_groups if patient else None, pooled_by, summaries)
+    n_patients = n_groups if patient else None
+    return TableSummary(opened.n_rows, patient, n_patients, pooled_by, summaries, counts_only)
 
 
 def _as_identifier(tally: Tally, n_patients: int) -> str | None:
     """Say how a column is known for an identifier. A code that groups patients is none."""
     column = tally.column
-    if likeness := identifier_in(column, tally.sample):
+    # With no values given, the name alone decides: a few postcodes or surnames are not a flag.
+    by_name = None if _is_flag(tally) else identifier_in(column, tally.sample[:0])
+    if likeness := by_name or identifier_in(column, tally.sample):
         return likeness
     if tally.rows is not None and all(map(tally.is_common, tally.rows)):
         has_patient_name = meanings.PATIENT.fits(Column(column.name, column.type))
@@ -121,7 +139,14 @@ def _as_identifier(tally: Tally, n_patients: int) -> str | None:
     return "identifier" if kind != "date" and np.all(numbers == np.trunc(numbers)) else None
 
 
-def _summary(tally: Tally, identifier: str | None) -> ColumnSummary:
+def _is_flag(tally: Tally) -> bool:
+    if tally.rows is None:
+        return False
+    labels = tally.column.value_labels.values()
+    return all(_FLAG.fullmatch(text.strip()) for text in labels or tally.rows)
+
+
+def _summary(tally: Tally, identifier: str | None, counts_only: bool) -> ColumnSummary:
     column = tally.column
     labels = {} if identifier else dict(column.value_labels)  # A format may turn ids into names.
     summary = ColumnSummary(
@@ -140,8 +165,10 @@ def _summary(tally: Tally, identifier: str | None) -> ColumnSummary:
         summary.withheld = identifier or "not text or numbers"
         return summary
     kind, numbers, _ = as_numbers(tally.sample)
-    if kind == "text" and (reason := _why_no_categories(tally)):
-        summary.withheld = reason
+    if (kind == "text" or _is_numbered_text(tally)) and (reason := _why_no_categories(tally)):
+        summary.withheld, summary.value_labels = reason, {}
+    elif counts_only:
+        summary.withheld = "patients not known"
     elif kind == "text" or (kind == "number" and _is_coded(tally)):
         _add_categories(summary, tally)
     elif (spread := _spread(tally, kind, numbers)) is None:
@@ -152,6 +179,14 @@ def _summary(tally: Tally, identifier: str | None) -> ColumnSummary:
 
 
 # Categories
+
+
+def _is_numbered_text(tally: Tally) -> bool:
+    """Stata's `encode` and SPSS's `autorecode` keep text as the labels of numbers."""
+    labels = tally.column.value_labels
+    if tally.rows is None:
+        return len(labels) > MOST_VALUES
+    return bool(labels) and all(_code(tally.column, value) in labels for value in tally.rows)
 
 
 def _why_no_categories(tally: Tally) -> str | None:
@@ -251,4 +286,4 @@ def _spelled(column: Column, kind: Kind, number: float, span: float) -> str:
     digits = 2 - math.floor(math.log10(span or abs(number) or 1))
     if abs(number) >= 1e15 or digits > 8:
         return f"{number:.3g}{unit}"
-    return number_code(round(float(number), max(digits, 0)) + 0.0) + unit
+    return number_code(round(float(number), digits) + 0.0) + unit

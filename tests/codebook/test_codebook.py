@@ -125,6 +125,25 @@ def test_identifiers_and_free_text_get_counts_only():
     assert (columns["mrn"].n_distinct, columns["contact"].n_distinct) == (120, 12)
 
 
+def test_a_few_postcodes_or_surnames_are_no_flag():
+    table = {"zip": ["44106", "44118"] * 10, "surname": [1, 2] * 10, "by_phone": ["Y", "N"] * 10}
+    _, columns = summary_of(table, surname={"value_labels": {"1": "Smith", "2": "Lee"}})
+    assert columns["zip"].withheld and not columns["surname"].value_labels
+    assert shown(columns["by_phone"]) == {"Y": 10, "N": 10}
+
+
+@pytest.mark.parametrize("n_rows", [50, 1200])
+def test_free_text_that_is_kept_as_value_labels_is_not_listed(n_rows):
+    labels = {str(n): f"Fell at home on day {n}" for n in range(n_rows)}
+    column = summary_of({"story": range(n_rows)}, story={"value_labels": labels})[1]["story"]
+    assert column.withheld and not (column.value_labels or column.spread)
+
+
+def test_a_long_number_is_not_spelled_in_full():
+    spread = summary_of({"acct": [10_000_019 + 712_347 * n for n in range(101)]})[1]["acct"].spread
+    assert spread[1:4] == ("13600000", "45600000", "77700000")
+
+
 def test_every_type_is_described():
     n = range(101)
     table = {
@@ -225,3 +244,25 @@ def test_an_export_has_a_codebook_of_its_own_tables_alone(study, tmp_path):
     text = (tmp_path / "out/codebook.html").read_text("utf-8")
     assert "Died" in text and "Ejection" not in text and "Valve registry" not in text
     assert "codebook.html" in (tmp_path / "out/SHA256SUMS").read_text()
+
+
+def test_one_patients_rows_are_not_taken_for_several_patients(tmp_path):
+    queries = {"drugs": "select drug from visits", "sexes": "select 'Fem' || 'ale' as s from built"}
+    root = make_study(
+        tmp_path / "s",
+        additional_datasets={"visits": {"built": "visits.csv"}},
+        analysis_sets={
+            "seen": {"parent": "visits", "id": ["visit", "pid"], "vars": ["visit", "drug"]}
+        },
+        pipeline={"derived": {name: {"sql": sql} for name, sql in queries.items()}},
+    )
+    rows = [(f"P{p}", v, "Aspirin" if p else "Orphanol") for p in range(9) for v in range(6)]
+    pd.DataFrame(rows, columns=["pid", "visit", "drug"]).to_csv(
+        root / "datasets/visits.csv", index=False
+    )
+    study = hvti.open_study(root)
+    study.register()
+    study.cut()
+    text = study.codebook().save(tmp_path / "book.html").read_text("utf-8")
+    assert "Orphanol" not in text and "Aspirin" in text and "Female" in text
+    assert text.count("so no values are shown") == 2
