@@ -155,6 +155,7 @@ class SetRecord(Record):
     rows_old: int | None
     rows_new: int | None
     entered: int | None
+    """This and `left` count patients."""
     left: int | None
     events_old: int | None
     """None unless it declares an `event` or a `censor`."""

@@ -286,7 +286,7 @@ class DatasetArrival(Arrival):
             return
         assert self.current is not None
         with self.table.open(self.current, "recent", with_codes=False) as current:
-            effects = [effect_on(declared, current, table) for declared in sets]
+            effects = [effect_on(one, current, table, self.study.patient_names) for one in sets]
         for declared, effect in zip(sets, effects, strict=True):
             used = {name.lower() for name in declared.declaration.vars}
             changed = (*review.cells_changed, *(one["column"] for one in review.type_changes))
@@ -294,6 +294,7 @@ class DatasetArrival(Arrival):
             may_differ = may_differ or review.rows_changed is None
             if (
                 may_differ
+                or effect.rows_old != effect.rows_new
                 or effect.error
                 or effect.entered != 0
                 or effect.left

@@ -1,7 +1,7 @@
 """What a new version of a dataset would do to the analysis sets that are cut from it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,8 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.results import SetRecord
 from hvti_assets.review.matching import RowKey, match_rows
 from hvti_assets.review.sides import as_floats, open_sides
-from hvti_assets.sets.declaration import AnalysisSet, declared_set
+from hvti_assets.sets.declaration import AnalysisSet, Declaration, declared_set
+from hvti_assets.sets.moves import Cutting, moves_between
 from hvti_assets.sets.selection import require_columns, require_expected, select_rows
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
@@ -34,7 +35,9 @@ def sets_following(study: StudyFolder, dataset: str) -> Iterator[AnalysisSet]:
             yield declared
 
 
-def effect_on(declared: AnalysisSet, old: Opened, new: Opened) -> SetRecord:
+def effect_on(
+    declared: AnalysisSet, old: Opened, new: Opened, patient_names: Sequence[str]
+) -> SetRecord:
     """Cut just the set's `id` and its events from both tables, and compare those."""
     record = SetRecord(name=declared.name, **dict.fromkeys((*_COUNTS, "error")))
     with private_folder() as scratch:
@@ -50,9 +53,15 @@ def effect_on(declared: AnalysisSet, old: Opened, new: Opened) -> SetRecord:
             record.update(rows_old=counts["n"], events_old=counts.get("n_events"))
         except DeclarationError:  # Only the new table has what the set needs.
             return record
-        if record.rows_new is not None:
-            with _opened(scratch / "old") as before, _opened(scratch / "new") as after:
-                record.update(_moves(declared, before, after))
+        if record.rows_new is None:
+            return record
+        with suppress(HvtiError):  # Its id has another type, which is an alarm of its own.
+            cuttings = [Cutting(declared.declaration, table, None) for table in (old, new)]
+            moves = moves_between(cuttings[0], cuttings[1], patient_names)
+            for way in ("entered", "left"):
+                record[way] = sum(move.n for move in moves if move.direction == way)
+        with _opened(scratch / "old") as before, _opened(scratch / "new") as after:
+            record["events_undone"] = _count_undone(declared.declaration, before, after)
     return record
 
 
@@ -72,19 +81,15 @@ def _opened(path: Path) -> Iterator[Opened]:
         yield Opened(file, columns, path.name, None, knows_special=False, source=source)
 
 
-def _moves(declared: AnalysisSet, old: Opened, new: Opened) -> dict[str, int]:
-    declaration = declared.declaration
+def _count_undone(declaration: Declaration, old: Opened, new: Opened) -> int | None:
+    if declaration.outcome is None:
+        return None
+    event, n_undone = 0 if declaration.censor else 1, 0
     with open_sides(old, new) as sides, match_rows(sides, RowKey(declaration.id)) as matching:
-        if matching is None:  # Its id has another type.
-            return {}
-        moves = {
-            "entered": new.n_rows - matching.n_matched,
-            "left": old.n_rows - matching.n_matched,
-        }
-        if declaration.outcome:
-            event, moves["events_undone"] = 0 if declaration.censor else 1, 0
-            for window in matching.windows([sides.pairs[declaration.outcome.lower()]]):
-                (outcome,) = window.columns
-                undone = (as_floats(outcome.old) == event) & (as_floats(outcome.new) != event)
-                moves["events_undone"] += int(np.count_nonzero(undone))
-    return moves
+        if matching is None:
+            return None
+        for window in matching.windows([sides.pairs[declaration.outcome.lower()]]):
+            (outcome,) = window.columns
+            undone = (as_floats(outcome.old) == event) & (as_floats(outcome.new) != event)
+            n_undone += int(np.count_nonzero(undone))
+    return n_undone

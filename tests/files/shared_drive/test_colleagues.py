@@ -177,7 +177,7 @@ def test_bobs_push_names_a_record_that_is_closed_to_him(drive):
     (drive / "mirror").mkdir()
     give_to_team(drive / "mirror")
     run(ALICE, "register", "--study", root)
-    run(ALICE, "path", "built", "--record", root / "paper.provenance.json", "--study", root)
+    command("path", "built", "--record", root / "paper.provenance.json", "--study", root)
     (root / "paper.provenance.json").chmod(0o600)
     assert "lacks paper.provenance.json" in run(BOB, "push", "--study", root, status=1)
 
