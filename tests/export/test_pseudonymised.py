@@ -137,6 +137,14 @@ LEFT_OUT = {
     "v7": ([(day - date(1960, 1, 1)).days for day in DAYS], "look like dates"),
     "v8": ([int(f"{day:%Y%m%d}") for day in DAYS], "look like dates"),
     "v9": ([(day - date(1960, 1, 1)).days * 86_400.0 for day in DAYS], "look like dates"),
+    "z1": ([(day - date(1960, 1, 1)).days * (day.day < 9) for day in DAYS], "look like dates"),
+    "z2": ([int(f"{d:%Y%m%d}") if d.day < 9 else 99999999 for d in DAYS], "look like dates"),
+    "z3": ([f"{d.toordinal() - 715_510}" if d.day < 9 else "UNK" for d in DAYS], "look like dates"),
+    "z4": ([(day - date(1899, 12, 30)).days + 0.4375 for day in DAYS], "look like dates"),
+    "z5": ([f"{day:%d%m%y}" for day in DAYS], "look like dates"),
+    "z6": ([int(f"{day:%m%d%Y}") for day in DAYS], "look like dates"),
+    "z7": ([(2010 + n) * (n < 9) for n in range(N)], "calendar years"),
+    "z8": ([f"{day}T10:30:00+01:00" for day in DAYS], "cannot be moved"),
     "dx_date": ([n * 97 + 500.0 for n in range(N)], "look like dates"),
     "w1": ([f"{day:%d%b%Y}" for day in DAYS], "cannot be moved"),
     "w2": (["none"] * (N - 1) + ["3/14/20"], "cannot be moved"),
@@ -170,6 +178,7 @@ KEPT = {
     "bp": ["120/80", "130/85"] * (N // 2),
     "site_id": [701, 702] * (N // 2),
     "visit_month": [3, 6] * (N // 2),
+    "dose": [0, 2000] * (N // 2),
     "stage": [95, 96] * (N // 2),
 }
 
@@ -255,6 +264,18 @@ def test_keep_and_drop(tmp_path):
         with pytest.raises(hvti.HvtiError, match=cause) as refusal:
             shared(study, tmp_path / "b", **options)
         assert IDS[0] not in str(refusal.value) and not (tmp_path / "b").exists()
+
+
+def test_a_relative_s_number_is_found_among_zeros_and_words(tmp_path):
+    ids = random.Random(1).sample(range(400_000, 900_000), N)
+    twins = [ids[1], ids[0], *[0] * (N - 2)]
+    columns = cohort(pid=ids, twin=twins, kin=[str(id or "none") for id in twins])
+    study = study_of(tmp_path / "study", dm=columns | {"donorage": [95.5, 40.0] * (N // 2)})
+    table = shared(study, tmp_path / "a")["dm"]
+    assert table.column_names == ["pid", "mark", "op_dt", "donorage"]
+    assert set(table["donorage"].to_pylist()) == {90, 40}
+    with pytest.raises(hvti.HvtiError, match=r"id was found in dm\.kin"):
+        shared(study, tmp_path / "b", keep=["kin"])
 
 
 def test_short_ids_are_known_in_their_own_rows(tmp_path):

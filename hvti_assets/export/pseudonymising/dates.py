@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from hvti_assets.review.streaming import Rows, is_null, is_true, to_numpy
 from hvti_assets.sources.table import Mask, from_numpy
@@ -23,7 +24,7 @@ _TICKS_IN_A_DAY = {unit: 86_400 * 1000**n for n, unit in enumerate(("s", "ms", "
 _DAY = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d(:\d\d(:\d\d([.,]\d+)?)?)?"
 _WHOLE = rf"^{_DAY}({_TIME})?Z?\s*$"
-_YEAR, _MONTH = r"(19|20)\d\d", r"(0[1-9]|1[0-2])"
+_YEAR, _MONTH, _DAY_OF_MONTH = r"(19|20)\d\d", r"(0[1-9]|1[0-2])", r"(0[1-9]|[12]\d|3[01])"
 _PARTIAL = rf"^\s*({_YEAR}(-[\w?-]*)?(T.*)?|--\d\d.*)\s*$"
 _MONTH_NAME = (
     r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t(ember)?)?"
@@ -35,7 +36,7 @@ _OTHER_FORMS = "(?i)" + "|".join(
         r"(^|[^\d.])(\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d)($|\D)",
         rf"(^|\D){_YEAR}([/._ -]\d\d?[/._ -]\d|[/-]{_MONTH}($|\D)|--|[ -]?[QW]\d|年)",
         rf"(^|\D)(\d\d?[/-]|Q[1-4][ /-]?){_YEAR}($|\D)",
-        rf"(^|[^\d.]){_YEAR}{_MONTH}(0[1-9]|[12]\d|3[01])(\d{{4}}|\d{{6}})?($|\D)",
+        rf"(^|[^\d.]){_YEAR}{_MONTH}{_DAY_OF_MONTH}(\d{{4}}|\d{{6}})?($|\D)",
         rf"\d(st|nd|rd|th)?( of)?[ ./-]?{_MONTH_NAME}($|[^a-z])",
         rf"(^|[^a-z]){_MONTH_NAME}[ .,/'-]{{0,2}}\d",
     )
@@ -97,7 +98,8 @@ def _parsed(spelling: str) -> int:
 
 
 def days_in_text(text: pa.Array) -> Rows:
-    """Return the day of each cell's first ISO date."""
+    """Return the day of each cell's first ISO date, if it can be moved."""
+    text = pc.if_else(pa.array(matching(text, _WITH_AN_OFFSET)), None, text)
     first = pc.struct_field(pc.extract_regex(text, rf"(?:^|\D)(?P<day>{_DAY})(?:$|\D)"), "day")
     encoded = pc.dictionary_encode(first.fill_null(""))
     days = np.array([_parsed(one) for one in encoded.dictionary.to_pylist()], np.int64)
@@ -142,6 +144,21 @@ def moved_in_text(text: pa.Array, shifts: Rows, blank: str | None, only_dates: b
 def _moved_match(shift: int, found: re.Match[str]) -> str:
     day = int(_real(np.array([_parsed(found[0])]))[0])
     return "" if day == NO_DAY else str(_EPOCH + timedelta(day - shift))
+
+
+# Dates in numbers
+
+
+def are_run_together(numbers: NDArray[np.float64]) -> bool:
+    """Say whether nearly all these whole numbers read as a date, as 20140102 and 020114 do."""
+    day, month = _DAY_OF_MONTH, _MONTH
+    forms = [rf"{_YEAR}{month}({day}(\d{{4}}|\d{{6}})?)?", month + day + _YEAR, day + month + _YEAR]
+    if len(np.unique(numbers)) >= 5:  # A few codes may read so by chance.
+        forms += [rf"\d\d{month}{day}", rf"{month}{day}\d\d", rf"{day}{month}\d\d"]
+    digits = from_numpy(np.clip(numbers, 0, 1e15).astype(np.int64)).cast(pa.string())
+    # A number has lost the zero that it began with.
+    digits = pc.replace_substring_regex(digits, r"^(\d{5}|\d{7})$", r"0\1")
+    return any(matching(digits, f"^{form}$").mean() >= 0.9 for form in forms)
 
 
 # Days that give the shift away. `shared` says how many patients have each day.

@@ -276,7 +276,8 @@ class Job:
             if one.is_text:
                 for window in read_windows(table.file, [column.name], WINDOW_ROWS):
                     text = contiguous(window.column(0))
-                    if self._search.is_in_any(text, but_for_numbers=one.is_asked_for):
+                    is_of_results = one.is_asked_for and not one.lists_ids
+                    if self._search.is_in_any(text, but_for_numbers=is_of_results):
                         raise _found_in(where)
 
     def _require_no_id(self, where: str, text: str) -> None:

@@ -47,6 +47,8 @@ class ColumnPlan:
     in_a_year: float = 1
     age_unit_column: str | None = None
     holds_the_id: bool = False
+    lists_ids: bool = False
+    """Whether most of its values are ids, so that one which is a number is no chance result."""
     is_text: bool = False
     blank: str | None = None
     """What blanked text becomes. A transport file cannot hold both kinds in one column."""
@@ -126,7 +128,8 @@ def _plan_column(
     plan = ColumnPlan(column, column.name, shared=found.shared, is_text=found.kind == "text")
     plan.n_dated_patients = found.n_dated_patients
     plan.blank = "" if found.has_empty_text else None
-    plan.holds_the_id = risks.holds_the_id(found, ids, all_ids)
+    plan.lists_ids = risks.lists_ids(found, all_ids)
+    plan.holds_the_id = plan.lists_ids or risks.holds_the_id(found, ids)
     if plan.holds_the_id or any(map(search.is_in, _value_labels(column))):
         plan.risk = risks.HOLDS_THE_ID
     else:

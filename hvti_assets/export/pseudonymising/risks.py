@@ -27,6 +27,8 @@ OWN_VALUES = "each value belongs to one patient, as an id does"
 
 _MOST = 0.9
 _COMPARED_WITH_IDS = 1000
+_FILLERS = [0, -1, *(sign * (10**n - 1) for n in range(1, 11) for sign in (1, -1))]
+"""What is typed for "none" in a column of ids or of dates."""
 _LETTER = "[A-Za-z[:^ascii:]]"
 _NUMBER = r"^\s*[<>]?=?\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
 
@@ -65,7 +67,7 @@ _IN_THE_CALENDAR = Meaning(
 _SINCE_A_START = Meaning(r"visit|follow ?up|fu|study|since|age")
 _AN_INTERVAL = Meaning(r"days|weeks|months|years|since|from|until|between")
 
-_AGE_NAME = Meaning(r"age", r"^a?age(?!n[tcd])|^(pat|pt|dx|op)age$")
+_AGE_NAME = Meaning(r"age", r"^a?age(?!n[tcd])|^(pat|pt|dx|op|surg|death|don(or)?|rec(ip)?)age$")
 _NOT_AN_AGE = Meaning(
     r"age (adjusted|standardi[sz]ed|predicted|specific)|(for|by) age|(per)?centile|z ?score"
     r"|gestation(al)?"
@@ -74,39 +76,54 @@ _IN_A_YEAR = {"hour": 8766, "day": 365.25, "week": 365.25 / 7, "month": 12, "yea
 _OLDEST = 125
 
 
-def numbers_in(found: Survey) -> NDArray[np.float64] | None:
-    """Return the sampled values as numbers, if they are that or are text that spells them."""
+def numbers_in(found: Survey, least_share: float = _MOST) -> NDArray[np.float64] | None:
+    """Return the sampled values as numbers, if they are that or enough of them spell one."""
     values = found.pairs.values
     if found.kind == "number":
         finite = np.nan_to_num(as_floats(values), posinf=0, neginf=0)
         return finite if len(finite) else None
-    if found.kind != "text" or not len(values):
+    if found.kind != "text":
         return None
     is_numeric = dates.matching(values, _NUMBER)
-    if is_numeric.mean() < _MOST:
+    if not is_numeric.any() or is_numeric.mean() < least_share:
         return None
     texts = values.filter(pa.array(is_numeric)).to_pylist()
     return np.array([float(re.sub(r"[<>=\s]", "", one).replace(",", ".")) for one in texts])
 
 
-def holds_the_id(found: Survey, ids: TableIds | None, all_ids: set[str]) -> bool:
+def _telling_numbers(found: Survey, least_distinct: int) -> NDArray[np.float64] | None:
+    """Return a column's numbers apart from its words and fillers, unless too few would be left."""
+    numbers = numbers_in(found, least_share=0)
+    if numbers is not None:
+        telling = numbers[~np.isin(numbers, _FILLERS)]
+        if len(np.unique(telling)) >= least_distinct:
+            return telling
+    return numbers_in(found)
+
+
+def lists_ids(found: Survey, all_ids: set[str]) -> bool:
+    """Say whether most of a column's values are some patient's id, as a donor's would be."""
+    if found.kind not in ("text", "number") or not len(found.pairs):
+        return False
+    numbers = _telling_numbers(found, least_distinct=2)
+    values = found.pairs.values if numbers is None else pa.array(numbers)
+    sample = values[:: -(-len(values) // _COMPARED_WITH_IDS)].to_pylist()
+    others = [id for value in sample if (id := canonical_id(spelled(value))) in all_ids]
+    is_named = _REFERENCE.fits(found.column) and not any(
+        one.fits(found.column) for one in (meanings.OCCASION, meanings.COUNTER, meanings.PART)
+    )
+    # Small numbers are some patient's id by chance, where ids count from 1.
+    return len(others) >= _MOST * len(sample) and min(map(len, others)) >= (3 if is_named else 5)
+
+
+def holds_the_id(found: Survey, ids: TableIds | None) -> bool:
     """An id that is too short to search for shows by lying in its own patient's rows."""
     if found.has_ids:
         return True
-    if found.kind not in ("text", "number") or not len(found.pairs):
+    if ids is None or found.kind not in ("text", "number") or not len(found.pairs):
         return False
-    column, step = found.column, -(-len(found.pairs) // _COMPARED_WITH_IDS)
+    step = -(-len(found.pairs) // _COMPARED_WITH_IDS)
     values = [spelled(value) for value in found.pairs.values[::step].to_pylist()]
-    others = [id for id in map(canonical_id, values) if id in all_ids]
-    is_named = _REFERENCE.fits(column) and not any(
-        one.fits(column) for one in (meanings.OCCASION, meanings.COUNTER, meanings.PART)
-    )
-    # Small numbers are some patient's id by chance, where ids count from 1.
-    shortest = 3 if is_named else 5
-    if len(others) >= _MOST * len(values) and min(map(len, others)) >= shortest:
-        return True
-    if ids is None:
-        return False
     own = []
     for patient, value in zip(found.pairs.patients[::step].tolist(), values, strict=True):
         id, spelling = ids.ids[patient], ids.spellings[patient]
@@ -215,14 +232,16 @@ def dating(found: Survey, has_patients: bool) -> str | None:
     labels = pa.array(column.value_labels.values(), pa.string())
     if dates.has_other_dates(labels).any() or dates.matching(labels, r"\d{4}-\d\d-\d\d").any():
         return "its value labels have dates"
-    if (numbers := numbers_in(found)) is not None and (how := _dating_numbers(column, numbers)):
+    numbers = _telling_numbers(found, least_distinct=1 if _A_DATE.fits(column) else 3)
+    if numbers is not None and (how := _dating_numbers(column, numbers)):
         return how
     if found.kind == "number":
         return None
     values = found.pairs.values
     if 2 * found.n_partial >= found.n_filled:
         return "partial dates"
-    is_named = numbers is None and _A_DATE.fits(column) and dates.matching(values, r"\d\d").any()
+    is_named = _A_DATE.fits(column) and numbers_in(found) is None
+    is_named = is_named and dates.matching(values, r"\d\d").any()
     if found.has_other_dates or is_named or dates.matching(values, r"\d{4}-\d\d-\d\d").any():
         return "dates in a form that cannot be moved"
     has_year = dates.matching(values, r"(^|\D)(19[5-9]|20[0-4])\d($|\D)")
@@ -245,14 +264,7 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
     is_of_the_calendar = _IN_THE_CALENDAR.fits(column) and not _SINCE_A_START.fits(column)
     if is_whole and is_of_the_calendar and 1 < np.median(numbers) <= 366:
         return "part of a calendar date"
-    if not is_whole and not is_named:
-        return None
-    with np.errstate(invalid="ignore"):
-        months, years = numbers // 100 % 100, numbers // 10_000
-        is_ymd = (years >= 1900) & (years <= 2100) & (months >= 1) & (months <= 12)
-        is_ymd &= (numbers % 100 >= 1) & (numbers % 100 <= 31)
-        is_ym = (numbers > 190_000) & (numbers < 210_100) & (numbers % 100 <= 12)
-    if max(is_ymd.mean(), is_ym.mean()) >= _MOST:
+    if is_whole and dates.are_run_together(numbers):
         return LIKE_A_DATE
     # A name is not enough, since "days from the date of surgery" is an interval.
     is_interval = _AN_INTERVAL.fits(column)
