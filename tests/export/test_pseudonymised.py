@@ -194,6 +194,16 @@ def test_what_could_give_a_patient_or_the_shift_away_is_left_out_and_no_more(tmp
     assert table.select(list(KEPT)).to_pydict() == KEPT
 
 
+def test_a_time_since_the_registry_began_is_a_date_in_every_table(tmp_path):
+    days = [(day - date(2015, 1, 1)).days for day in DAYS]
+    years = [None, *(round(n / 365.25, 2) for n in days[1:])]
+    columns = cohort(iv_opyrs=years, op_day=days, to_end=[2400 - n for n in days])
+    study = study_of(tmp_path / "study", dm=columns, fit={"pid": IDS, "iv_opyrs": years})
+    tables = shared(study, tmp_path / "a")
+    assert tables["dm"].column_names == ["pid", "mark", "op_dt", "to_end"]
+    assert tables["fit"].column_names == ["pid"]
+
+
 def test_busy_days_of_a_large_registry_are_not_taken_for_a_cut_off(tmp_path):
     rng, n = random.Random(5), 20_000
     days = [day for i in range(900) if (day := DAYS[0] + timedelta(i)).weekday() < 5 or i % 3 == 0]

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hvti_assets.errors import HvtiError, listing, nearest
 from hvti_assets.export.pseudonymising import dates, risks
 from hvti_assets.export.pseudonymising.id_search import IdSearch
-from hvti_assets.export.pseudonymising.survey import survey
+from hvti_assets.export.pseudonymising.survey import kind_of, survey
 from hvti_assets.names import ColumnNames
 from hvti_assets.patients.ids import TableIds
 from hvti_assets.progress import Progress
@@ -41,6 +44,7 @@ class ColumnPlan:
     """For each day, the number of patients who have it."""
     n_dated_patients: int = 0
     known_days: set[int] = field(default_factory=set, repr=False)
+    spaced: NDArray[np.float64] | None = field(default=None, repr=False)
     imputed_where: list[str] = field(default_factory=list)
     """The columns that flag the rows in which this one is blanked."""
     is_age: bool = False
@@ -113,7 +117,18 @@ def plan_table(
             else:
                 plans.append(_plan_column(table, column, names, ids, all_ids, search))
             report(table.n_rows * number // len(columns))
+    _mark_times_from_one_day(plans)
     return TablePlan(name, ids, plans)
+
+
+def _mark_times_from_one_day(plans: Sequence[ColumnPlan]) -> None:
+    """Such a time, taken from the moved date, leaves a day that all share less the shift."""
+    numbers = [p for p in plans if p.action == "kept" and kind_of(p.column) == "number"]
+    spaced = np.array([one.spaced for one in numbers])
+    for dated in plans if numbers else ():
+        if dated.n_dated_patients >= 10 and dated.spaced is not None:
+            for place in np.flatnonzero(risks.count_from_one_day(spaced, dated.spaced)):
+                numbers[place].risk = risks.FROM_ONE_DAY
 
 
 def _plan_column(
@@ -126,7 +141,7 @@ def _plan_column(
 ) -> ColumnPlan:
     found = survey(table, column, ids.of_rows if ids else None, search)
     plan = ColumnPlan(column, column.name, shared=found.shared, is_text=found.kind == "text")
-    plan.n_dated_patients = found.n_dated_patients
+    plan.n_dated_patients, plan.spaced = found.n_dated_patients, found.spaced
     plan.blank = "" if found.has_empty_text else None
     plan.lists_ids = risks.lists_ids(found, all_ids)
     plan.holds_the_id = plan.lists_ids or risks.holds_the_id(found, ids)
@@ -172,6 +187,10 @@ def _value_labels(column: Column) -> list[str]:
 
 def share_what_is_known(tables: Sequence[TablePlan]) -> None:
     """A cut-off that shows in a large table is no less known in a small one."""
+    every = [column for table in tables for column in table.columns]
+    counting = {one.column.name.lower() for one in every if one.risk == risks.FROM_ONE_DAY}
+    for one in (one for one in every if one.action == "kept"):
+        one.risk = risks.FROM_ONE_DAY if one.column.name.lower() in counting else None
     columns = [column for table in tables if table.ids for column in table.columns]
     known = {day for column in columns for day in column.known_days}
     named = {one.column.name.lower() for one in columns if one.risk == risks.KNOWN_DATE}

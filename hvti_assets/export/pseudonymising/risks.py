@@ -18,11 +18,12 @@ from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.meanings import Meaning
 from hvti_assets.review.sides import as_floats
-from hvti_assets.sources.table import Column
+from hvti_assets.sources.table import Column, Mask
 
 HOLDS_THE_ID = "contains the patient's id"
 KNOWN_DATE = "a date that many patients share, which would give the shift away"
 LIKE_A_DATE = "plain numbers that look like dates, and cannot be moved"
+FROM_ONE_DAY = "a time since one day for all patients, which would give the shift away"
 OWN_VALUES = "each value belongs to one patient, as an id does"
 
 _MOST = 0.9
@@ -277,6 +278,16 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
         first, last = (date(1990, 1, 1) - start).days, (date.today() - start).days + 366
         spans += [(first * unit, last * unit) for unit in (1, 86_400, 86_400_000)]
     return LIKE_A_DATE if max(share(*span) for span in spans) >= 0.98 else None
+
+
+def count_from_one_day(numbers: NDArray[np.float64], days: NDArray[np.float64]) -> Mask:
+    """Say which rows of `numbers` are `days` over again, as "years since the registry began" is."""
+    numbers = np.ma.masked_invalid(numbers + 0 * days)
+    spread = (0 * numbers + days).std(axis=1)
+    strays = [(days - numbers * 365.25 / n).std(axis=1) for n in _IN_A_YEAR.values()]
+    # Years are often rounded to two decimals, or taken to have 365 days.
+    is_close = np.ma.min(np.ma.stack(strays), axis=0) <= 1.5 + spread / 500
+    return np.asarray((is_close & (spread >= 30) & (numbers.count(axis=1) >= 10)).filled(False))
 
 
 # Ages

@@ -12,6 +12,7 @@ from hvti_assets.export.pseudonymising import dates
 from hvti_assets.export.pseudonymising.id_search import IdSearch
 from hvti_assets.review.identifiers import identifier_among
 from hvti_assets.review.keys import distinct_keys
+from hvti_assets.review.sides import as_floats
 from hvti_assets.review.streaming import (
     Rows,
     column_widths,
@@ -26,6 +27,7 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, from_numpy, type_name
 
 _MOST_PAIRS = 20_000
+_SPACED_ROWS = 500
 _SENTENCE = r"([A-Za-z[:^ascii:]]\S*\s+(\S+\s+)*){4}\S*[A-Za-z[:^ascii:]]|[[:^ascii:]]{16}"
 """Five words, or as much in a script that has no spaces."""
 
@@ -72,6 +74,8 @@ class Survey:
     column: Column
     pairs: Pairs
     sentences: Pairs
+    spaced: NDArray[np.float64]
+    """The numbers or the days in some rows that are the same for every column. NaN is neither."""
     n_filled: int = 0
     n_dates: int = 0
     """Cells with a date that can be moved."""
@@ -95,7 +99,8 @@ def survey(
 ) -> Survey:
     """`patients` numbers each row's. With None, each row counts as a patient."""
     kind = working_type(column.type)
-    found, start = Survey(column, Pairs(kind), Pairs(kind)), 0
+    start, step = 0, table.n_rows // _SPACED_ROWS + 1
+    found = Survey(column, Pairs(kind), Pairs(kind), np.full(table.n_rows // step + 1, np.nan))
     patient_days: list[Rows] = []
     size = window_size(column_widths(table.file, [column.name])[column.name])
     for window in read_windows(table.file, [column.name], size):
@@ -103,8 +108,9 @@ def survey(
         rows = np.flatnonzero(~is_missing(values))
         if found.kind == "text" and len(rows) + values.null_count < len(values):
             found.has_empty_text = True
-        whose = rows + start if patients is None else patients[rows + start].astype(np.int64)
-        values, start = values.take(from_numpy(rows)), start + len(window)
+        values, rows, start = values.take(from_numpy(rows)), rows + start, start + len(window)
+        whose = rows if patients is None else patients[rows].astype(np.int64)
+        is_spaced = rows % step == 0
         found.n_filled += len(values)
         found.pairs.add(whose, values)
         if found.kind == "text":
@@ -112,8 +118,11 @@ def survey(
         elif dates.is_dated(kind):
             days = dates.days_of(values)
         else:
+            if found.kind == "number":
+                found.spaced[rows[is_spaced] // step] = as_floats(values)[is_spaced]
             continue
         is_day = days != dates.NO_DAY
+        found.spaced[rows[is_spaced & is_day] // step] = days[is_spaced & is_day]
         found.n_dates += int(is_day.sum())
         patient_days.append(np.unique((days[is_day] << 32) + whose[is_day]))
     if found.n_dates:
