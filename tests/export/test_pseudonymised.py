@@ -14,7 +14,14 @@ from benchmarks.gate import PILOT
 from hvti_assets.examples.valve import write_valve
 from hvti_assets.review import streaming
 from tests.support.cohort import DAYS, IDS, N, all_text, deliver, labelled, study_of
-from tests.support.studies import command, command_json, configure, contents, failures
+from tests.support.studies import (
+    command,
+    command_json,
+    configure,
+    contents,
+    failures,
+    register_accepting,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 
@@ -286,6 +293,26 @@ def test_a_relative_s_number_is_found_among_zeros_and_words(tmp_path):
     assert set(table["donorage"].to_pylist()) == {90, 40}
     with pytest.raises(hvti.HvtiError, match=r"id was found in dm\.kin"):
         shared(study, tmp_path / "b", keep=["kin"])
+
+
+def test_a_removed_patient_s_id_is_still_searched_for_and_so_is_the_message(tmp_path):
+    columns = pa.table(cohort(twin=["none"] * (N - 1) + [IDS[0]]))
+    study = study_of(tmp_path / "study", dm=columns)
+    register_accepting(deliver(study.root, dm=columns.slice(1)), "dm")
+    assert plan_of(study, tmp_path / "a")["twin"].why == "contains the patient's id"
+    with pytest.raises(hvti.HvtiError, match="id was found in the message"):
+        shared(study, tmp_path / "b", message=f"Without {IDS[0]}")
+
+
+def test_a_query_of_patients_without_their_ids_is_refused_after_an_opt_out(tmp_path):
+    queries = {"a": "select mark from dm", "b": "select * from a", "c": "select * from sites"}
+    settings = {"pipeline": {"derived": {name: {"sql": sql} for name, sql in queries.items()}}}
+    study = study_of(tmp_path / "study", settings, dm=cohort(), sites={"beds": [3, 4]})
+    study.opt_out(IDS[0], message="By letter")
+    for name in "ab":
+        with pytest.raises(hvti.HvtiError, match=f"cannot be taken out of {name}"):
+            shared(study, tmp_path / name, names=["dm", name])
+    assert len(shared(study, tmp_path / "c", names=["dm", "c"])["c"]) == 2
 
 
 def test_short_ids_are_known_in_their_own_rows(tmp_path):

@@ -6,6 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import pyarrow as pa
+
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.export.pseudonymising import risks
 from hvti_assets.export.pseudonymising.id_search import IdSearch
@@ -32,15 +34,18 @@ from hvti_assets.patients.ids import (
     NoPatientColumn,
     NotSearchable,
     TableIds,
+    canonical_id,
     is_number,
     patient_names,
     read_ids,
 )
 from hvti_assets.patients.opt_outs import read_opt_outs
 from hvti_assets.progress import Progress
+from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.study_folder import StudyFolder
-from hvti_assets.registry.table import everything
+from hvti_assets.registry.table import Table, everything
+from hvti_assets.registry.version import Version
 from hvti_assets.results import Records, TreatmentRecord
 from hvti_assets.review import meanings
 from hvti_assets.review.streaming import WINDOW_ROWS, contiguous, read_windows
@@ -98,9 +103,9 @@ class Job:
         self._require_codes_can_last()
         ids = [self._ids_of(choice) for choice in choices]
         self._require_one_system(choices, ids)
-        others = list(self._other_ids(choices))
-        spellings = {s for one in (*ids, *others) if one for s in one.spellings if s}
-        self._all_ids = {id for one in (*ids, *others) if one for id in one.ids if id}
+        spellings = {spelling for one in ids if one for spelling in one.spellings}
+        spellings = spellings.union(self._other_spellings(choices)) - {""}
+        self._all_ids = set(map(canonical_id, spellings))
         self._search = IdSearch(spellings)
         for text in (study.config.study, self.recipient, *(one.table.name for one in choices)):
             self._require_no_id("the name of the study, of the recipient or of a table", text)
@@ -111,6 +116,7 @@ class Job:
 
     def start(self, audit: Audit) -> list[str]:
         """Ask, and then give a new recipient a secret. Return notes."""
+        self._require_no_id("the message, which the history would keep", audit.message or "")
         if self._asked.confirm and not self._asked.confirm(self.plan):
             raise HvtiError(f"{_NOTHING} To export without being asked, add --yes.")
         notes = [] if self._asked.confirm else list(self.plan.footer)
@@ -190,16 +196,21 @@ class Job:
                     "ids, or name the other tables."
                 )
 
-    def _other_ids(self, choices: Sequence[Choice]) -> Iterator[TableIds]:
-        """A table may mention a patient whom only another one has."""
+    def _other_spellings(self, choices: Sequence[Choice]) -> Iterator[str]:
+        """A table may mention a patient whom only another has, or who has since been removed."""
         chosen = [choice.version for choice in choices]
         for table in everything(self._study):
-            if table.current and table.current not in chosen and table.kind == "dataset":
-                with (
-                    suppress(HvtiError, NotSearchable),
-                    table.open(table.current, "recent", with_codes=False) as opened,
-                ):
-                    yield read_ids(opened, self._names)
+            for version in table.all_versions if table.kind == "dataset" else ():
+                if version not in chosen and (spellings := self._spellings_in(table, version)):
+                    yield from spellings
+
+    def _spellings_in(self, table: Table, version: Version) -> list[str] | None:
+        with (
+            suppress(HvtiError, NotSearchable, pa.ArrowException),
+            table.open(version, "never", with_codes=False) as opened,
+        ):
+            return read_ids(opened, self._names).spellings
+        return None
 
     def _plan(self, choice: Choice, ids: TableIds | None) -> TablePlan:
         name = choice.table.name
@@ -213,6 +224,7 @@ class Job:
             is_of_patients = choice.table.kind == "set" or any(
                 one.holds_the_id or meanings.PATIENT.fits(one.column) for one in plan.columns
             )
+            is_of_patients = is_of_patients or self._is_made_from_patients(choice.version)
             if is_of_patients and self._opt_outs:
                 raise HvtiError(
                     f"The patients who opted out cannot be taken out of {name}, since "
@@ -221,6 +233,13 @@ class Job:
                 )
             plan.shuffles = is_of_patients or bool(choice.version and choice.version.inputs)
         return plan
+
+    def _is_made_from_patients(self, version: Version | None) -> bool:
+        """A query may have the patients' rows without their ids."""
+        return any(
+            self._spellings_in(parent, source) or self._is_made_from_patients(source)
+            for parent, source in (Lineage(self._study).sources(version) if version else ())
+        )
 
     def _title(self) -> str:
         if self._known:
