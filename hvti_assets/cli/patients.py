@@ -25,14 +25,28 @@ def _read_ids(out: Output, arguments: object) -> list[str]:
         )
     if sys.stdin.isatty():
         out.complain("Type each patient's id on a line of its own, and then an empty line.")
-        return list(iter(lambda: sys.stdin.readline().strip(), ""))
+        return _one_on_each(list(iter(lambda: sys.stdin.readline().strip(), "")))
     data = sys.stdin.buffer.read()
     try:  # Windows PowerShell saves text as UTF-16.
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except UnicodeDecodeError:
         raise HvtiError("The ids are not in UTF-8. Save them so, one on each line.") from None
     lines = [line.strip() for line in text.splitlines()]
-    return [line[1:-1] if line[:1] == line[-1:] == '"' else line for line in lines]
+    return _one_on_each(lines)
+
+
+def _one_on_each(lines: list[str]) -> list[str]:
+    """Taken as one id, a row of several would be "not found". Quotes say that it is one."""
+    ids = []
+    for number, line in enumerate(lines, 1):
+        is_quoted = line[:1] == line[-1:] == '"' and line.count('"') == 2
+        if not is_quoted and any(mark in line for mark in ",;\t"):
+            raise HvtiError(
+                f"Line {number} has a comma, a semicolon or a tab. Give one id on each line, and "
+                "nothing else. Put an id that has such a mark in double quotes."
+            )
+        ids.append(line[1:-1] if is_quoted else line)
+    return ids
 
 
 def find_patient(out: Output, place: Path | None, arguments: object) -> None:

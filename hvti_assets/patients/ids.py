@@ -72,6 +72,8 @@ def given_ids(given: object) -> list[str]:
     if not all(isinstance(value, str | numbers.Real | Decimal) for value in values):
         raise HvtiError("A patient's id is text or a number. Give one, or a list of them.")
     ids = [canonical_id(spelled(value)) for value in values]
+    if any("\n" in id for id in ids):
+        raise HvtiError("An id has several lines. Give several ids as a list.")
     if not any(ids):
         raise HvtiError("No patient's id was given. Give one, or several with one on each line.")
     return list(dict.fromkeys(filter(None, ids)))
@@ -128,7 +130,8 @@ class NoPatientColumn(NotSearchable):
     def __init__(self, columns: Sequence[Column], names: Sequence[str]) -> None:
         self.guess = patient_column(columns)
         advice = f" (if {self.guess} has the same ids, list both in {SETTING})"
-        super().__init__(f"it has no column {' or '.join(names)}{advice if self.guess else ''}")
+        sought = " or ".join({name.lower(): name for name in names}.values())
+        super().__init__(f"it has no column {sought}{advice if self.guess else ''}")
 
 
 @dataclass(frozen=True)
@@ -149,7 +152,7 @@ class TableIds:
     def doubt(self, all_sought_are_numbers: bool) -> str | None:
         """Say why an id that is not among these may be in the table all the same."""
         if self.holds_numbers and not all_sought_are_numbers:
-            return f"{self.column} holds numbers, and an id that is sought is not a number"
+            return f"its {self.column} holds numbers, and an id that is sought is not a number"
         return None
 
 
@@ -174,10 +177,12 @@ def _searchable(name: str, values: pa.Array) -> list[object]:
     kind = values.type
     is_id = type_name(kind) in ("text", "number") or pa.types.is_decimal(kind)
     if not is_id and values.null_count < len(values):
-        raise NotSearchable(f"{name} is of the type {type_name(kind)}, and not text or a number")
+        raise NotSearchable(
+            f"its {name} is of the type {type_name(kind)}, and not text or a number"
+        )
     if kind in _EXACT_BELOW:
         if (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_BELOW[kind]:
-            raise NotSearchable(f"{name} has numbers with more digits than it stores exactly")
+            raise NotSearchable(f"its {name} has numbers with more digits than it stores exactly")
         values = values.cast(pa.string()).cast(pa.float64())  # A float32's shortest spelling.
     return list(values.to_pylist())
 

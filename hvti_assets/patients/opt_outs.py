@@ -205,5 +205,8 @@ def _comparable(values: pa.Array) -> pa.Array:
             np.round(np.ldexp(fractions, _COMPARED_BITS)), exponents - _COMPARED_BITS
         )
         values = from_numpy(np.where(numbers == np.trunc(numbers), numbers, rounded) + 0.0)
-    text = pc.if_else(pa.array(missing, pa.bool_()), None, as_text(values))
+    text = as_text(values.cast(pa.int8()) if pa.types.is_boolean(values.type) else values)
+    if pa.types.is_timestamp(values.type):  # Neither its unit nor a midnight counts.
+        text = pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", "")
+    text = pc.if_else(pa.array(missing, pa.bool_()), None, text)
     return text.combine_chunks() if isinstance(text, pa.ChunkedArray) else text

@@ -1,9 +1,11 @@
 """Record that patients have opted out, or take that back."""
 
+import re
 from collections.abc import Sequence
 
 from hvti_assets.errors import HvtiError, count, file_errors, listing
 from hvti_assets.patients.ids import (
+    canonical_id,
     is_number,
     patient_names,
     places_of,
@@ -66,8 +68,9 @@ def opt_out(
 
 
 def _require_no_id_in(message: str, ids: Sequence[str]) -> None:
-    """The message goes into the manifest, and so into git."""
-    if any(places_of(id, message) for id in ids):
+    """The message goes into the manifest, and so into git. People shorten HV-123456 to 123456."""
+    numbers = [canonical_id(run) for id in ids for run in re.findall("[0-9]{5,}", id)]
+    if any(places_of(id, message) for id in [*ids, *(one for one in numbers if len(one) > 2)]):
         raise HvtiError(
             "The message holds a patient's id, and would stay in the history for good. Nothing "
             "was recorded. Word it without the id, or any number that equals it."

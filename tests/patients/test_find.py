@@ -142,3 +142,14 @@ def test_trace_takes_a_patient_where_the_key_is_longer(tmp_path):
     assert study.trace("unkeyed", 8).bp.tolist() == [140]
     with pytest.raises(hvti.HvtiError, match="has no key"):
         study.trace("sites", "A")
+
+
+def test_several_ids_on_a_line_are_refused_and_not_reported_as_absent(tmp_path):
+    study = study_of(tmp_path / "study", dm={"pid": [*IDS, "A,1"]})
+    find = ("find", "--patient", "--study", study.root)
+    for line in ("P0001, P0002", "P0001\t2024-01-31", '"P0001","P0002"'):
+        said = command(*find, input=line, status=1).output
+        assert "one id on each line" in said and "P0001" not in said
+    assert "Found in 1" in command(*find, input='"A,1"').output
+    with pytest.raises(hvti.HvtiError, match="as a list"):
+        study.find_patient("P0001\nP0002")

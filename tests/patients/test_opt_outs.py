@@ -8,7 +8,7 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.registry import manifest as manifests
-from tests.support.cohort import IDS, N, all_text, deliver, study_of
+from tests.support.cohort import DAYS, IDS, N, all_text, deliver, study_of
 from tests.support.needs import program
 from tests.support.studies import (
     command,
@@ -75,7 +75,13 @@ def test_the_command_records_it_and_names_the_tables(study):
 
 
 @pytest.mark.parametrize(
-    ("id", "message"), [(GONE, f"Letter from {GONE.lower()}."), (12, "Subject 012"), (GONE, " ")]
+    ("id", "message"),
+    [
+        (GONE, f"Letter from {GONE.lower()}."),
+        (12, "Subject 012"),
+        ("HV-123456", "Patient 123456"),
+        (GONE, " "),
+    ],
 )
 def test_a_message_with_the_id_or_with_nothing_is_refused(study, id, message):
     before = manifest(study.root)
@@ -105,6 +111,16 @@ def test_new_changed_doubled_and_widened_rows_are_held(study):
     assert alarms(study, "renamed", {"patient_id": [GONE]}) == ["opted_out"]
     with pytest.raises(hvti.HeldError, match="opted out"):
         study.save("frame", study.load("dm"))
+
+
+def test_repeated_rows_are_no_news_in_another_type(tmp_path):
+    table = pa.table({"pid": IDS, "dead": [0, 1] * (N // 2), "op_dt": DAYS})
+    study = study_of(tmp_path / "study", {"pipeline": {"patient": "pid"}}, dm=table)
+    study.opt_out(GONE, message="By letter")
+    kinds = pa.schema({"pid": pa.string(), "dead": pa.bool_(), "op_dt": pa.timestamp("ms")})
+    assert "opted_out" not in alarms(study, "dm", table.cast(kinds))
+    notes = deliver(study.root, sites={"site": ["A"]}).review("sites").notes
+    assert any(note.endswith("since it has no column pid.") for note in notes)
 
 
 def test_a_status_that_moves_on_for_everyone_is_news(study):
