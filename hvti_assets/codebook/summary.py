@@ -21,7 +21,6 @@ from hvti_assets.names import ColumnNames
 from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.identity import patient_column
-from hvti_assets.review.meanings import Meaning
 from hvti_assets.review.sample import Kind, Numbers, as_numbers
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, Labeller, number_code, type_name
@@ -33,7 +32,6 @@ _BINS = 24
 _ENDS = (5, 10, 25)
 """The percentiles that may stand for a number's ends. The first with enough patients is taken."""
 
-_FREE_TEXT = Meaning(r"comments?|notes?|narrative|remarks?|verbatim|specify|free ?text")
 _FLAG = re.compile(r"-?\d|[ynutf]|yes|no|true|false|unknown|missing|n/?a", re.IGNORECASE)
 
 
@@ -192,7 +190,7 @@ def _is_numbered_text(tally: Tally) -> bool:
 def _why_no_categories(tally: Tally) -> str | None:
     if tally.rows is None:
         return "free text, or too many values"
-    if _FREE_TEXT.fits(tally.column) or max(map(len, tally.rows)) > 2 * _LONGEST_CATEGORY:
+    if meanings.FREE_TEXT.fits(tally.column) or max(map(len, tally.rows)) > 2 * _LONGEST_CATEGORY:
         return "free text"
     common = {value: n_rows for value, n_rows in tally.rows.items() if tally.is_common(value)}
     if max(map(len, common), default=0) > _LONGEST_CATEGORY:

@@ -113,6 +113,10 @@ def _latest_columns(study: StudyFolder) -> Iterator[list[Column]]:
                 yield opened.columns
 
 
+def share_a_name(some: Sequence[str], others: Sequence[str]) -> bool:
+    return not set(map(str.lower, some)).isdisjoint(map(str.lower, others))
+
+
 def column_named(columns: Sequence[Column], names: Sequence[str]) -> str | None:
     """Return a table's own spelling of the first of these names that it has."""
     own = ColumnNames(column.name for column in columns)

@@ -19,6 +19,7 @@ from hvti_assets.patients.ids import (
     TableIds,
     is_number,
     read_ids,
+    share_a_name,
 )
 from hvti_assets.registry.patient_files import read_patient_file
 from hvti_assets.registry.stored import retry_if_manifest_changed
@@ -70,7 +71,7 @@ class OptOuts:
 
     def require_same_ids(self, names: Sequence[str]) -> None:
         """Refuse a patient column whose ids may be others than those that were hashed."""
-        if self and {name.lower() for name in names}.isdisjoint(map(str.lower, self.patient)):
+        if self and not share_a_name(names, self.patient):
             raise HvtiError(
                 f"The opt-outs are ids of {listing(self.patient)}, and {SETTING} now names "
                 f"{listing(names)}. If those have the same ids, list both there. If not, give "
@@ -110,7 +111,7 @@ def judge_opt_outs(
     except NotSearchable as cause:
         review.add_alarm("opted_out", f"{unchecked} {cause}.")
         return
-    if ids.column.lower() not in map(str.lower, names):
+    if not share_a_name([ids.column], names):
         review.notes.append(f"{unchecked} {NoPatientColumn(new.columns, opt_outs.patient)}.")
     elif doubt := ids.doubt(opt_outs.are_numbers):
         review.notes.append(f"{unchecked} {doubt}.")

@@ -59,6 +59,8 @@ RESULT = Meaning(
     r"(orres|stres[cn]|valc?)$",
 )
 
+FREE_TEXT = Meaning(r"comments?|notes?|narrative|remarks?|verbatim|specify|free ?text")
+
 FOLLOW_UP = Meaning(
     r"follow ?up|fup?|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
     r"|time to|(days|weeks|months|years|time) (since|on|in|alive)|censor(ed|ing)?|cut ?off|elapsed",

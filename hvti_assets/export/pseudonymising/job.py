@@ -38,6 +38,7 @@ from hvti_assets.patients.ids import (
     is_number,
     patient_names,
     read_ids,
+    share_a_name,
 )
 from hvti_assets.patients.opt_outs import read_opt_outs
 from hvti_assets.progress import Progress
@@ -53,10 +54,6 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.tables import Part
 
 _NOTHING = "Nothing was exported."
-_DURATION = meanings.Meaning(
-    r"survival|follow ?up|duration|(time|days|months|years) (to|from|since)",
-    r"^(fu|iv_|os_|pfs|tte)|dur",
-)
 
 
 class Plan(Records[TreatmentRecord]):
@@ -149,7 +146,7 @@ class Job:
                 f"{_NOTHING} Export from the study's own folder."
             )
         then = self._known.patient if self._known else self._names
-        if {name.lower() for name in then}.isdisjoint(map(str.lower, self._names)):
+        if not share_a_name(then, self._names):
             raise HvtiError(
                 f"{self.recipient}'s codes are of {listing(then)}, and {SETTING} now names "
                 f"{listing(self._names)}. {_NOTHING} If those have the same ids, list both there. "
@@ -315,5 +312,5 @@ def _durations(table: TablePlan) -> list[str]:
         f"{table.name}.{one.shown}"
         for one in table.columns
         if one.action == "kept" and kind_of(one.column) == "number"
-        if _DURATION.fits(one.column) or (is_censored and one.shown.upper() == "AVAL")
+        if meanings.FOLLOW_UP.fits(one.column) or (is_censored and one.shown.upper() == "AVAL")
     ]

@@ -35,7 +35,7 @@ _NUMBER = r"^\s*[<>]?=?\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
 
 _BIRTH = Meaning(r"birth|born", r"^(b|bi?rth|born)_?(date|dat|dtc?|day)$")
 _FREE_TEXT = Meaning(
-    r"comments?|notes?|narrative|verbatim|specify|remarks?|free ?text|reported (term|name)",
+    rf"{meanings.FREE_TEXT.words}|reported (term|name)",
     r"(comment|note|remark)s?\d*$|^(ae|mh|ce|ds|dv|ho)?term$|^(cm|pr)trt$|^coval\d*$",
 )
 _FROM_A_DICTIONARY = Meaning(
