@@ -181,9 +181,7 @@ def _searchable(name: str, values: pa.Array) -> list[object]:
     kind = values.type
     is_id = type_name(kind) in ("text", "number") or pa.types.is_decimal(kind)
     if not is_id and values.null_count < len(values):
-        raise NotSearchable(
-            f"its {name} is of the type {type_name(kind)}, and not text or a number"
-        )
+        raise NotSearchable(f"its {name} is of the type {type_name(kind)}, not text or a number")
     if kind in _EXACT_BELOW:
         if (pc.max(pc.abs(values)).as_py() or 0) >= _EXACT_BELOW[kind]:
             raise NotSearchable(f"its {name} has numbers with more digits than it stores exactly")

@@ -211,6 +211,12 @@ def test_a_time_since_the_registry_began_is_a_date_in_every_table(tmp_path):
     assert tables["fit"].column_names == ["pid"]
 
 
+def test_the_plan_names_the_time_to_a_cut_off_and_not_its_flag(tmp_path):
+    study = study_of(tmp_path / "study", dm=cohort(futime=MARKS, cnsr=[0, 1] * (N // 2)))
+    notes = study.export(tmp_path / "out", pseudonymise="Acme").notes
+    assert any(note.endswith("which may be dm.futime.") for note in notes)
+
+
 def test_busy_days_of_a_large_registry_are_not_taken_for_a_cut_off(tmp_path):
     rng, n = random.Random(5), 20_000
     days = [day for i in range(900) if (day := DAYS[0] + timedelta(i)).weekday() < 5 or i % 3 == 0]

@@ -93,6 +93,7 @@ class Job:
         self._study, self._asked, self._progress = study, asked, progress
         self._names, self._opt_outs = patient_names(study), read_opt_outs(study)
         self._opt_outs.require_same_ids(self._names)
+        self._lineage = Lineage(study)
         name = recipient_name(asked.recipient)
         self._known = find_recipient(study, name)
         self.recipient = self._known.name if self._known else name
@@ -198,16 +199,16 @@ class Job:
         chosen = [choice.version for choice in choices]
         for table in everything(self._study):
             for version in table.all_versions if table.kind == "dataset" else ():
-                if version not in chosen and (spellings := self._spellings_in(table, version)):
-                    yield from spellings
+                if version not in chosen:
+                    yield from self._spellings_in(table, version)
 
-    def _spellings_in(self, table: Table, version: Version) -> list[str] | None:
+    def _spellings_in(self, table: Table, version: Version) -> list[str]:
         with (
             suppress(HvtiError, NotSearchable, pa.ArrowException),
             table.open(version, "never", with_codes=False) as opened,
         ):
             return read_ids(opened, self._names).spellings
-        return None
+        return []
 
     def _plan(self, choice: Choice, ids: TableIds | None) -> TablePlan:
         name = choice.table.name
@@ -235,7 +236,7 @@ class Job:
         """A query may have the patients' rows without their ids."""
         return any(
             self._spellings_in(parent, source) or self._is_made_from_patients(source)
-            for parent, source in (Lineage(self._study).sources(version) if version else ())
+            for parent, source in (self._lineage.sources(version) if version else ())
         )
 
     def _title(self) -> str:
@@ -312,5 +313,6 @@ def _durations(table: TablePlan) -> list[str]:
         f"{table.name}.{one.shown}"
         for one in table.columns
         if one.action == "kept" and kind_of(one.column) == "number"
+        if not meanings.NO_EVENT.fits(one.column)
         if meanings.FOLLOW_UP.fits(one.column) or (is_censored and one.shown.upper() == "AVAL")
     ]

@@ -189,8 +189,9 @@ def share_what_is_known(tables: Sequence[TablePlan]) -> None:
     """A cut-off that shows in a large table is no less known in a small one."""
     every = [column for table in tables for column in table.columns]
     counting = {one.column.name.lower() for one in every if one.risk == risks.FROM_ONE_DAY}
-    for one in (one for one in every if one.action == "kept"):
-        one.risk = risks.FROM_ONE_DAY if one.column.name.lower() in counting else None
+    for one in every:
+        if one.action == "kept" and one.column.name.lower() in counting:
+            one.risk = risks.FROM_ONE_DAY
     columns = [column for table in tables if table.ids for column in table.columns]
     known = {day for column in columns for day in column.known_days}
     named = {one.column.name.lower() for one in columns if one.risk == risks.KNOWN_DATE}
