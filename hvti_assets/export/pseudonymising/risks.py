@@ -242,7 +242,7 @@ def dating(found: Survey, has_patients: bool) -> str | None:
     if 2 * found.n_partial >= found.n_filled:
         return "partial dates"
     is_named = _A_DATE.fits(column) and numbers_in(found) is None
-    is_named = is_named and dates.matching(values, r"\d\d").any()
+    is_named = is_named and bool(dates.matching(values, r"\d\d").any())
     if found.has_other_dates or is_named or dates.matching(values, r"\d{4}-\d\d-\d\d").any():
         return "dates in a form that cannot be moved"
     has_year = dates.matching(values, r"(^|\D)(19[5-9]|20[0-4])\d($|\D)")
