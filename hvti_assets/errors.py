@@ -10,7 +10,7 @@ from pathlib import Path
 _PACKAGE = str(Path(__file__).parent)
 
 TELL_DATA_MANAGER = "and tell the data manager"
-"""Ends the advice about a damaged study."""
+"""Ends the advice about a damaged study, for someone who meets it while reading."""
 
 
 class HvtiError(Exception):
@@ -46,6 +46,11 @@ def nearest(name: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     found = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
     return f" Did you mean '{by_lower[found[0]]}'?" if found else ""
+
+
+def for_the_data_manager(message: str) -> str:
+    """Word a message for `status`, `verify` and Dagster, which the data manager reads."""
+    return message.replace(f", {TELL_DATA_MANAGER}", "")
 
 
 def count(n: int, noun: str) -> str:

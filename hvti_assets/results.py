@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from hvti_assets.errors import for_the_data_manager
 from hvti_assets.tables import Grid, Part, Shown
 
 if TYPE_CHECKING:
@@ -288,7 +289,7 @@ class Finding(Record):
         entry: str | None = None,
         routine: bool = False,
     ) -> None:
-        super().__init__(file=file, status=status, message=message)
+        super().__init__(file=file, status=status, message=for_the_data_manager(message))
         self.entry = entry
         """The manifest entry whose registered file this is."""
         self.routine = routine
@@ -301,6 +302,7 @@ class TagRecord(Record):
     name: str
     tagged_at: str
     tagged_by: str
+    """The account or, for a tag that was made in Dagster, the person."""
     message: str | None
     versions: dict[str, dict[str, str]]
     """The `kind`, `version` and `sha256` of each dataset and analysis set, by name."""

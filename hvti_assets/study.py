@@ -679,15 +679,7 @@ class Study:
             >>> study.tag("lock2", message="Second database lock").name
             'lock2'
         """
-        study, left_out = self._own_folder(), _as_list(without) or []
-        datasets = [one for one in assess_study(study, bar) if one.table.dataset]
-        waiting = [
-            one.table.name
-            for one in datasets
-            if state_of(one) in ("waiting", "new") or (one.refused and not one.table.current)
-        ]
-        held = [one.table.name for one in datasets if state_of(one) == "held"]
-        tag, notes = make_tag(study, name, left_out, waiting, held, Audit(message))
+        tag, notes = self.add_tag(name, _as_list(without) or [], Audit(message))
         for note in notes:
             warn(f"{name}: {note}")
         return tag
@@ -897,6 +889,19 @@ class Study:
 
     def each_cut(self, names: Sequence[str], audit: Audit) -> Iterator[Outcome]:
         return cut_each(self._own_folder(), names, audit)
+
+    def add_tag(
+        self, name: str, without: Sequence[str], audit: Audit
+    ) -> tuple[TagRecord, list[str]]:
+        study = self._own_folder()
+        datasets = [one for one in assess_study(study, bar) if one.table.dataset]
+        waiting = [
+            one.table.name
+            for one in datasets
+            if state_of(one) in ("waiting", "new") or (one.refused and not one.table.current)
+        ]
+        held = [one.table.name for one in datasets if state_of(one) == "held"]
+        return make_tag(study, name, without, waiting, held, audit)
 
     def deliveries(self, request: Request | None) -> list[InboxFile]:
         study = self._own_folder()

@@ -19,9 +19,11 @@ compute_logs:
   class: NoOpComputeLogManager
 
 run_coordinator:
-  module: dagster.core.run_coordinator
-  class: QueuedRunCoordinator
+  module: hvti_assets.orchestration.login
+  class: LoginRunCoordinator
   config:
+    # Only behind a proxy that overwrites this header with the name that logged in:
+    # user_header: X-Forwarded-User
     max_concurrent_runs: {env: HVTI_MAX_RUNS}
     dequeue_interval_seconds: 2
 

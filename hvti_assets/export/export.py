@@ -362,7 +362,7 @@ def _record(
     """Add the export to the study's history, and return notes."""
     unrecorded = "This export is not in the study's history"
     if study.layout.remote:
-        return [f"{unrecorded}, since a mirror is read-only. Tell the data manager of it."]
+        return [f"{unrecorded}, since a mirror is read-only. Keep a record of it."]
     # A row has one version of each name, and a record may have read several.
     rows: list[dict[str, object]] = []
     for table in tables:
@@ -383,7 +383,7 @@ def _record(
     except HvtiError as error:
         is_read_only = not all(os.access(p, os.W_OK) for p in (study.root, study.layout.folder))
         cause = ", since the study is read-only." if is_read_only else f". {error}"
-        return [f"{unrecorded}{cause} Tell the data manager of it."]
+        return [f"{unrecorded}{cause} Keep a record of it."]
 
 
 def _listed(table: Exported) -> ExportedTable:

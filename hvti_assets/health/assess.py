@@ -9,12 +9,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from shlex import quote
 from typing import Literal, NamedTuple, get_args
 
-from hvti_assets.errors import HvtiError, IntegrityError, file_errors
+from hvti_assets.errors import HvtiError, IntegrityError, file_errors, for_the_data_manager
 from hvti_assets.health.verify import verify_records
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress
+from hvti_assets.registering.arrivals import HOLDS_WITHDRAWN
 from hvti_assets.registering.declared import Judged, failed_declarations
 from hvti_assets.registering.pending import pending, why_any_held
 from hvti_assets.registering.refusals import refusal
@@ -138,7 +140,8 @@ def assess_master(master: MasterTable, progress: Progress) -> Assessment:
 
 
 def lost_files(table: Table) -> list[Concern]:
-    return [Concern("damaged", name, notice) for name, notice in table.lost_files().items()]
+    lost = table.lost_files().items()
+    return [Concern("damaged", name, for_the_data_manager(notice)) for name, notice in lost]
 
 
 def edited_keys(master: MasterTable) -> Concern | None:
@@ -180,13 +183,20 @@ def concerns_in(findings: Iterable[Finding]) -> list[Concern]:
 def unreadable(folder: Path, error: Exception) -> Concern:
     """Only our own messages are known to quote no values."""
     if isinstance(error, HvtiError):
-        return Concern("unreadable", folder.name, str(error))
+        return Concern("unreadable", folder.name, for_the_data_manager(str(error)))
     cause = f"{folder} could not be read ({type(error).__name__})."
-    return Concern("unreadable", folder.name, cause, "Run `hvti status` there.")
+    return Concern(
+        "unreadable", folder.name, cause, f"Run `hvti status --study {quote(str(folder))}`."
+    )
 
 
 def worst_first(concerns: Iterable[Concern]) -> list[Concern]:
     return sorted(concerns, key=lambda concern: TROUBLES.index(concern.trouble))
+
+
+def after_withdrawal(table: Table) -> str:
+    """Say what to do about an arrival that holds withdrawn data."""
+    return "Replace or remove the file." if table.deliveries else "Mend the query or its inputs."
 
 
 def _file_of(table: Table) -> str:
@@ -210,7 +220,8 @@ def _pending(table: Table, progress: Progress) -> Concern | None:
     except HvtiError as error:
         return Concern("unreadable", file, str(error))
     if held:
-        return Concern("held", file, held, Action.ACCEPT)
+        step = after_withdrawal(table) if HOLDS_WITHDRAWN in held else Action.ACCEPT
+        return Concern("held", file, held, step)
     if files:
         reread = rereading_cause(table) if table.current else None
         cause = f"{reread}." if reread else f"{file} is not yet registered."

@@ -159,10 +159,15 @@ def _events_in(place: Place) -> Iterator[EventRecord]:
         yield from reversed(snapshots)
 
 
+def author_of(version: Version) -> str | None:
+    keys = version.record
+    return "the sensor" if keys.actor == "sensor" else keys.by or keys.registered_by
+
+
 def _version_events(table: Table) -> Iterator[tuple[int, EventRecord]]:
     for version in reversed(table.all_versions):
         keys, name = version.record, version.lasting_name
-        by = "the sensor" if keys.actor == "sensor" else keys.by or keys.registered_by
+        by = author_of(version)
         act = "cut" if version.is_cut else "registered"
         made = _event(keys.registered_at or version.date, act, table.name, name, by, keys.message)
         size = (

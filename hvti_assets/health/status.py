@@ -1,5 +1,6 @@
 """Word the state of each table of a study, of a master, or of a whole folder of them."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from hvti_assets.errors import HvtiError, count
@@ -77,7 +78,7 @@ def study_status(study: StudyFolder, progress: Progress = quiet) -> Records[Stat
     footer = [] if rows else [f"No datasets yet. Put SAS files in {study.layout.folder}."]
     for step, advice in _NEXT_STEPS.items():
         if names := [one.table.name for one in assessments if _next_step(one) == step]:
-            footer.append(advice.format(" ".join(names)))
+            footer.append(advice.format(shlex.join(names)))
     assessor = StudyAssessor(study)
     footer += [fault.cause for fault in assessor.record_faults]
     rows += [_row_of_its_own(one, "mirror")[0] for one in assessor.mirrors_with_purged_data()]
@@ -126,7 +127,7 @@ def _rows_in(place: Place, progress: Progress) -> Iterator[_Row]:
     if place.has_study:
         study = read_study(place.root)
         for assessment in assess_study(study, progress):
-            yield _row_in_a_folder(assessment, f" --study {study.root}")
+            yield _row_in_a_folder(assessment, f" --study {shlex.quote(str(study.root))}")
         assessor = StudyAssessor(study)
         for concern in (*assessor.record_faults, *assessor.unused()):
             yield _row_of_its_own(concern, "file")
@@ -197,10 +198,10 @@ def _next_step(assessment: Assessment) -> tuple[str, State] | None:
 
 
 def _master_notices(study: StudyFolder) -> Iterator[str]:
-    for name, place in study.config.pipeline.masters.items():
+    for name in study.config.pipeline.masters:
         try:
             master = declared_master(study, name)
             if master and notice_for_a_reader(master):
-                yield f"The master {name} has a newer build waiting: `hvti snapshot {place}`."
+                yield f"The master {name} has a newer build waiting: `{master.command}`."
         except HvtiError as error:
             yield str(error)

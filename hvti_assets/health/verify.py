@@ -22,7 +22,7 @@ from hvti_assets.registering.declared import failed_declarations
 from hvti_assets.registering.misread import misread, misread_notice
 from hvti_assets.registering.pending import waiting_notice
 from hvti_assets.registering.staleness import Staleness
-from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.datasets import Dataset, entry_label
 from hvti_assets.registry.journal import UnreadableJournalError
 from hvti_assets.registry.layout import MANIFEST_NAME, META, Layout
 from hvti_assets.registry.patient_files import read_patient_file
@@ -130,7 +130,7 @@ def _verify_version(layout: Layout, version: Version, entry: str | None) -> Iter
     """Yield a finding for each file. `entry` is the manifest's, and a snapshot has none."""
     own = {version.parquet, companion(version.parquet, SIDECAR)}
     for name, checksum in version.files_to_check().items():
-        label = name if entry in (name, None) else f"{entry} ({name})"
+        label = name if entry in (name, None) else f"{entry_label(str(entry))} ({name})"
         try:
             with file_errors(f"read {name}"):
                 message = _verify_file(layout, version, name, checksum, entry)
@@ -209,9 +209,10 @@ def _verify_entry(study: StudyFolder, entry: Entry) -> Iterator[Finding]:
         if version.is_withdrawn:
             message = (
                 f"R has written this again, and serves it. {withdrawal_notice(version)} Withdraw "
-                "it once more with `hvti withdraw`."
+                "it once more."
             )
-            yield Finding(f"{entry.file} ({version.parquet})", "PENDING", message, entry=entry.file)
+            label = f"{entry_label(entry.file)} ({version.parquet})"
+            yield Finding(label, "PENDING", message, entry=entry.file)
 
 
 def _verify_registered_source(study: StudyFolder, entry: Entry) -> Finding:
@@ -235,7 +236,7 @@ def _verify_withdrawn(
     """Check that withdrawn versions are whole, and that purged ones are gone."""
     for version in study.manifest.withdrawn(stem):
         file = version.record["entry"]
-        label, notice = f"{file} ({version.parquet})", withdrawal_notice(version)
+        label, notice = f"{entry_label(file)} ({version.parquet})", withdrawal_notice(version)
         if file in skipped:
             continue
         if not version.is_purged:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from functools import cached_property
 from pathlib import Path
+from shlex import quote
 from typing import Annotated, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
@@ -303,11 +304,11 @@ class MasterTable(Table):
 
     @property
     def command(self) -> str:
-        return f"hvti snapshot {self.config.path}"
+        return f"hvti snapshot {quote(str(self.config.path))}"
 
     @property
     def review_command(self) -> str:
-        return f"hvti review --study {self.config.path}"
+        return f"hvti review --study {quote(str(self.config.path))}"
 
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = True

@@ -4,32 +4,34 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 from threading import Thread
 from typing import NamedTuple
-from urllib.parse import quote
 
 import dagster as dg
 
-from hvti_assets.errors import HvtiError, count
-from hvti_assets.health.assess import TROUBLES, Concern, StudyAssessor, unreadable
+from hvti_assets.errors import HvtiError, count, listing
+from hvti_assets.health.assess import TROUBLES, Concern, StudyAssessor, Trouble, unreadable
 from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import STUDY_TAG, WORK_TAG, subjects
 from hvti_assets.orchestration.discovery import Folder, Folders, all_items, discover
 from hvti_assets.orchestration.event_log import Records, check_keys, report_verdicts
 from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
+from hvti_assets.orchestration.links import Link, asset_address
 from hvti_assets.orchestration.pages import (
     Metadata,
     fingerprint_of,
+    for_dagster,
     group_name,
     identifier,
     inert,
     key_parts,
+    shortened,
     worded,
 )
 from hvti_assets.orchestration.verdicts import Verdict
@@ -41,6 +43,9 @@ CHECK = "nothing_needs_attention"
 PAGE = "Needs attention"
 
 _MOST_OF_A_KIND = 100
+_MOST_STUDIES = 20
+_LINE_WIDTH = 100
+"""The characters that fit on one line of the Checks tab at 1280 px."""
 
 
 class Line(NamedTuple):
@@ -50,6 +55,9 @@ class Line(NamedTuple):
     check: str | None
     concern: Concern
     reviews: Sequence[str] = ()
+    link: Link | None = None
+    page: dg.AssetKey | None = None
+    """The asset of its study, which has the detail where no check does."""
 
 
 def attention_key(name: str, items: Sequence[Item]) -> dg.AssetKey:
@@ -60,7 +68,7 @@ def attention_key(name: str, items: Sequence[Item]) -> dg.AssetKey:
 
 
 def attention_definitions(
-    key: dg.AssetKey, paths: Sequence[Path]
+    key: dg.AssetKey, paths: Sequence[Path], studies: Sequence[Folder]
 ) -> tuple[dg.AssetSpec, dg.AssetChecksDefinition]:
     spec = dg.AssetSpec(
         key,
@@ -70,9 +78,7 @@ def attention_definitions(
 
     @dg.multi_asset_check(
         name=identifier(*key.path, "check"),
-        specs=[
-            dg.AssetCheckSpec(CHECK, asset=key, description="Fails while anything needs a person.")
-        ],
+        specs=[dg.AssetCheckSpec(CHECK, asset=key, description=_about(studies))],
     )
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         folders = discover(paths)
@@ -80,6 +86,22 @@ def attention_definitions(
         yield dg.AssetCheckResult(**_verdict(gather(folders, records)).fields(key, CHECK))
 
     return spec, check
+
+
+def _about(studies: Sequence[Folder]) -> str:
+    about = "Fails while anything needs a person."
+    links = [str(Link(one.prefix, asset_address(one.page_key))) for one in studies]
+    if links:
+        about += (
+            f" To tag a study or bring it up to date, open it: {listing(links, _MOST_STUDIES)}."
+        )
+    return about
+
+
+def line_of(folder: Folder, key: dg.AssetKey | None, concern: Concern) -> Line:
+    """Return the line for a trouble that no check shows."""
+    concern = concern._replace(cause=for_dagster(worded(concern), folder.root), step=None)
+    return Line(folder.prefix, key, None, concern, page=folder.page_key if folder.study else None)
 
 
 def gather(folders: Folders, records: Records) -> list[Line]:
@@ -90,15 +112,16 @@ def gather(folders: Folders, records: Records) -> list[Line]:
             is_shared = line.concern.trouble == "damaged"  # A study's own fault marks every asset.
             text = worded(line.concern)
             about = text if is_shared else f"{line.key} {line.concern.trouble} {text}"
-            text = text.replace(str(folder.root), folder.root.name)
-            shortened = line._replace(concern=line.concern._replace(cause=text, step=None))
-            lines.setdefault((folder.prefix, about), shortened)
+            pieces = text.split("`")  # A command needs the whole path.
+            pieces[::2] = [one.replace(str(folder.root), folder.root.name) for one in pieces[::2]]
+            concern = line.concern._replace(cause="`".join(pieces), step=None)
+            lines.setdefault((folder.prefix, about), line._replace(concern=concern))
     return sorted(lines.values(), key=lambda line: TROUBLES.index(line.concern.trouble))
 
 
 def publish(instance: dg.DagsterInstance, key: dg.AssetKey, lines: Sequence[Line]) -> None:
     """Record the list, unless Dagster has it already."""
-    page, verdict = _page(lines) or _tally(lines), _verdict(lines)
+    page, verdict = in_full(lines), _verdict(lines)
     records = Records(instance, [key], [dg.AssetCheckKey(key, CHECK)])
     is_new = records.data_version(key) != fingerprint_of(page)
     if is_new:
@@ -114,18 +137,21 @@ def publish(instance: dg.DagsterInstance, key: dg.AssetKey, lines: Sequence[Line
 def _lines_of(folder: Folder, records: Records) -> Iterator[Line]:
     for item in folder.items:
         if isinstance(item, FaultItem):
-            yield Line(folder.prefix, item.key, READABLE, item.concern)
+            yield line_of(folder, item.key, item.concern)._replace(check=READABLE)
             continue
         for check in item.checks:
             verdict = records.verdict(item.key, check)
             if verdict and verdict.trouble:
-                concern = Concern(verdict.trouble, verdict.file, verdict.summary)
-                yield Line(folder.prefix, item.key, check, concern, verdict.reviews)
+                concern = Concern(
+                    verdict.trouble, verdict.file, verdict.summary, brief=verdict.brief
+                )
+                link = verdict.link if verdict.link and verdict.link.is_advised else None
+                yield Line(folder.prefix, item.key, check, concern, verdict.reviews, link)
     try:
         concerns = StudyAssessor(folder.study).loose_ends() if folder.study else []
     except HvtiError as error:
         concerns = [unreadable(folder.root, error)]
-    yield from (Line(folder.prefix, None, None, concern) for concern in concerns)
+    yield from (line_of(folder, None, concern) for concern in concerns)
 
 
 def _tally(lines: Sequence[Line]) -> str:
@@ -140,32 +166,53 @@ def _verdict(lines: Sequence[Line]) -> Verdict:
     is_severe = any(
         TROUBLES.index(line.concern.trouble) <= TROUBLES.index("held") for line in lines
     )
-    return Verdict(not lines, _tally(lines), severe=is_severe, listing=_page(lines))
+    listed = [one for _, items in _by_trouble(lines, _short_item) for one in items]
+    return Verdict(not lines, _tally(lines), severe=is_severe, listing=listed)
 
 
-def _page(lines: Sequence[Line]) -> str:
-    sections = []
+def in_full(lines: Sequence[Line]) -> str:
+    """Return the list as markdown, with each cause and next step."""
+    sections = [
+        "\n- ".join([f"**{trouble.capitalize()}**\n", *items])
+        for trouble, items in _by_trouble(lines, _full_item)
+    ]
+    return "\n\n".join(sections) or _tally(lines)
+
+
+def _by_trouble(
+    lines: Sequence[Line], item: Callable[[Line], str]
+) -> Iterator[tuple[Trouble, list[str]]]:
     for trouble in TROUBLES:
         if chosen := [line for line in lines if line.concern.trouble == trouble]:
-            listed = [_list_item(line) for line in chosen[:_MOST_OF_A_KIND]]
+            listed = [item(line) for line in chosen[:_MOST_OF_A_KIND]]
             if others := len(chosen) - len(listed):
-                listed.append(f"- And {others:,} more, which `hvti status` lists.")
-            sections.append("\n".join([f"**{trouble.capitalize()}**\n", *listed]))
-    return "\n\n".join(sections)
+                listed.append(f"And {others:,} more that are {trouble}.")
+            yield trouble, listed
 
 
-def _list_item(line: Line) -> str:
-    if line.key:
-        name = line.key.to_user_string()
-        address = f"/assets/{quote(name)}"
-        if line.check:
-            address += f"?view=checks&checkDetail={line.check}"
-    else:
-        name, address = line.folder, f"/assets/{line.folder}?view=folder"
+def _full_item(line: Line) -> str:
     file, message = line.concern.file, worded(line.concern)
     if file not in message:
         message = f"{file}: {message}"
-    return f"- [{inert(name)}]({address}): {inert(message)}"
+    return f"{_to_the_detail(line)}: {inert(message)} {line.link or ''}".rstrip()
+
+
+def _short_item(line: Line) -> str:
+    """Fit a trouble on one line, so that ten show before the page folds the list."""
+    trouble, detail = line.concern.trouble.capitalize(), _to_the_detail(line)
+    brief = line.concern.brief if line.check else None
+    brief = brief or "".join(worded(line.concern).partition(". ")[:2])
+    room = _LINE_WIDTH - len(f"{trouble} {detail.text}: {line.link.text if line.link else ''}")
+    text = inert(shortened(brief, max(room, 30)))
+    return f"**{trouble}** {detail}: {text} {line.link or ''}".rstrip()
+
+
+def _to_the_detail(line: Line) -> Link:
+    name = line.key.to_user_string() if line.key else line.folder
+    if line.key and line.check:
+        return Link(name, asset_address(line.key, line.check))
+    key = line.page or line.key
+    return Link(name, asset_address(key) if key else f"/assets/{line.folder}?view=folder")
 
 
 # Alerts. Each new trouble is sent once to the Apprise URLs in $HVTI_NOTIFY, with names and counts.
@@ -285,7 +332,7 @@ def _send(url: str, texts: list[str], sending: _Sending) -> None:
 
 def _of_lines(lines: Sequence[Line]) -> dict[str, str | None]:
     alerts: dict[str, str | None] = {}
-    for folder, key, check, concern, reviews in lines:
+    for folder, key, check, concern, reviews, *_ in lines:
         trouble, file = concern.trouble, concern.file
         if trouble in _SENT:
             name = key.to_user_string() if key else folder

@@ -12,6 +12,7 @@ import pyarrow as pa
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.yaml_io import is_typo
 from hvti_assets.orchestration.attention import attention_definitions, attention_key
+from hvti_assets.orchestration.decisions import decision_jobs
 from hvti_assets.orchestration.discovery import all_items, discover, signature
 from hvti_assets.orchestration.items import Item, WorkingFile
 from hvti_assets.orchestration.jobs import build_history_job, build_verification
@@ -19,6 +20,7 @@ from hvti_assets.orchestration.master_items import MasterItem
 from hvti_assets.orchestration.pages import group_name, identifier, inert
 from hvti_assets.orchestration.sensor import Watch, build_sensor
 from hvti_assets.orchestration.steps import CONFIG, Step, as_failure
+from hvti_assets.orchestration.study_page import study_spec
 from hvti_assets.sources.formats import format_of
 from hvti_assets.tables import plain
 
@@ -64,7 +66,7 @@ def asset_for(item: Item, io_manager_key: str) -> dg.AssetsDefinition:
         op_tags={"dagster/priority": str(item.priority)} if item.priority else None,
     )
     def step(context: dg.AssetExecutionContext) -> Iterator[Any]:
-        with as_failure():
+        with as_failure(item.root):
             yield from Step(context, item).run()
 
     return step
@@ -159,11 +161,15 @@ def study_definitions(*paths: str | os.PathLike[str], name: str | None = None) -
     items = all_items(folders)
     sources = [source_spec(item.source, item.owners) for item in items if item.source]
     watch = Watch(f"{name}_sensor", places, folders, loaded, attention_key(given_name, items))
-    attention, attention_check = attention_definitions(watch.attention, places)
+    studies = [folder for folder in folders.values() if folder.study]
+    attention, attention_check = attention_definitions(watch.attention, places, studies)
     return dg.Definitions(
-        assets=[*sources, *assets, attention],
+        assets=[*sources, *assets, *map(study_spec, studies), attention],
         asset_checks=[attention_check],
-        jobs=[build_history_job(item) for item in items if isinstance(item, MasterItem)],
+        jobs=[
+            *(job for folder in folders.values() for job in decision_jobs(folder)),
+            *(build_history_job(item) for item in items if isinstance(item, MasterItem)),
+        ],
         sensors=[build_sensor(watch)],
         schedules=[build_verification(name, places, folders)],
         resources={io_manager_key: LoadOnlyIOManager({item.key: item for item in items})},

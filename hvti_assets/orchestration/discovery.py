@@ -38,6 +38,13 @@ class Folder:
     retired: list[dg.AssetKey] = field(default_factory=list)
     """The keys of what has been withdrawn as a whole."""
 
+    @property
+    def page_key(self) -> dg.AssetKey:
+        """The asset that stands for its study as a whole. Only a master could have that name."""
+        key = dg.AssetKey([self.prefix, "study"])
+        is_taken = any(item.key == key for item in self.items)
+        return dg.AssetKey([self.prefix, "all", "study"]) if is_taken else key
+
     def fail(self, error: Exception) -> None:
         self.study = self.master = None
         self.items = [FaultItem(self.root, dg.AssetKey([self.prefix, _FAULT]), error)]
@@ -76,7 +83,8 @@ def all_items(folders: Folders) -> list[Item]:
 
 
 def signature(folders: Folders) -> str:
-    return fingerprint_of([item.definition() for item in all_items(folders)])
+    studies = [prefix for prefix, folder in folders.items() if folder.study]
+    return fingerprint_of([item.definition() for item in all_items(folders)], studies)
 
 
 def _prefixes(places: list[Place]) -> dict[str, Place]:

@@ -27,6 +27,9 @@ INPUT_POINTER = "dagster/input_event_pointer"
 FACTS = "hvti/facts"
 """A digest of an item's facts, by which the sensor sees whether Dagster has them."""
 
+_PAGE_FORMAT = 2
+"""Raise it when an asset's page comes to say more, so that the sensor reports each one again."""
+
 
 def version_tags(facts: Facts) -> dict[str, str]:
     """Return the tags that set staleness. In a run they override what Dagster itself recorded."""
@@ -38,7 +41,7 @@ def version_tags(facts: Facts) -> dict[str, str]:
     for key, version in facts.inputs.items():
         tags[f"{INPUT_VERSION}/{key.to_user_string()}"] = version
         tags[f"{INPUT_POINTER}/{key.to_user_string()}"] = "NULL"
-    return tags | {FACTS: fingerprint_of(facts.shown, sorted(tags.items()))}
+    return tags | {FACTS: fingerprint_of(_PAGE_FORMAT, facts.shown, sorted(tags.items()))}
 
 
 def materialisation(item: Item, facts: Facts) -> dg.AssetMaterialization:

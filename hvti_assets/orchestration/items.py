@@ -18,20 +18,20 @@ import dagster as dg
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import Stamp, stamp
-from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import StudyAssessor, unreadable
 from hvti_assets.mirror.index import mirror_lag, state_digest
 from hvti_assets.mirror.push import PushOptions, push
 from hvti_assets.orchestration.lookout import look_since
 from hvti_assets.orchestration.pages import Metadata, fingerprint_of, inert, worded
-from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, first_sight, review_verdict
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
+from hvti_assets.orchestration.waiting import first_sight, review_verdict
 from hvti_assets.progress import Progress
 from hvti_assets.registering.arrivals import Request
-from hvti_assets.registering.gate import discard, has_kept, standing_review
+from hvti_assets.registering.gate import discard, find_kept, has_kept, standing_review
 from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registering.pending import arrival_of, pending, review_table
 from hvti_assets.registry.config import Policy
-from hvti_assets.registry.deliveries import is_present
+from hvti_assets.registry.deliveries import Delivery, is_present
 from hvti_assets.registry.source import Change, is_file_of
 from hvti_assets.registry.study_folder import StudyFolder, read_study
 from hvti_assets.registry.table import Table
@@ -75,17 +75,24 @@ class Made(NamedTuple):
     """For the log."""
     stopped: Verdict | None = None
     """Set if the gate left something for a person."""
+    is_new: bool = False
+    """Whether it has a new version."""
 
     @classmethod
-    def of(cls, key: dg.AssetKey, name: str, outcomes: Sequence[Outcome]) -> "Made":
+    def of(cls, key: dg.AssetKey, table: Table, name: str, outcomes: Sequence[Outcome]) -> "Made":
         """Word the outcomes of a table and of the others in its zip, or raise why it failed."""
         lines = [line for outcome in outcomes for line in (outcome.summary, *outcome.notes)]
         if errors := [one.exception for one in outcomes if one.exception and not one.review]:
             raise errors[0] if len(errors) == 1 else HvtiError(" ".join(lines))
         stopped = [one for one in outcomes if one.is_stopped or one.exception]
-        own = [one.review for one in stopped if one.review and one.name == name]
-        alongside = [one.review for one in stopped if one.review and one.name != name]
-        return cls(lines, review_verdict(key, own, alongside) if own else None)
+        own = [one for one in stopped if one.review and one.name == name]
+        is_new = any(o.name == name and o.result in ("registered", "migrated") for o in outcomes)
+        if not own:
+            return cls(lines, None, is_new)
+        path = own[0].delivery and own[0].delivery.path
+        others = [o for o in stopped if o.name != name and o.delivery and o.delivery.path == path]
+        reviews = ([one.review for one in some if one.review] for some in (own, others))
+        return cls(lines, review_verdict(key, table, *reviews), is_new)
 
 
 @dataclass(frozen=True)
@@ -195,7 +202,7 @@ class FileItem(Item):
 
     @abstractmethod
     def gate_state(self) -> object:
-        """Return all but its files that decides what the gate would say."""
+        """Return what decides the gate's verdict, beyond its files and its review's basis."""
 
     def stamps(self) -> dict[Path, Stamp]:
         """Return the stamp of all that registering would read, unless the working file is gone."""
@@ -207,9 +214,22 @@ class FileItem(Item):
 
     def gate_inputs(self, stamps: Mapping[Path, Stamp]) -> CheckInputs:
         state = self.code_version, self.source.policy, self.gate_state(), self._is_held_again()
+        basis = self._review_basis() if stamps else None
         return CheckInputs(
-            fingerprint_of(state), fingerprint_of(self.key.path, list(stamps.values()))
+            fingerprint_of(state, basis), fingerprint_of(self.key.path, list(stamps.values()))
         )
+
+    def tables_alongside(self, file: Delivery) -> list[tuple[Table, Delivery]]:
+        """Return the tables that are accepted together with one of its files, itself among them."""
+        return [(self.table, file)]
+
+    def _review_basis(self) -> object:
+        """Return what the ids in its link rest on. When that changes, the link would be dead."""
+        with suppress(HvtiError, OSError):  # Its run says what is wrong with the file.
+            if self.file_change() != "same":
+                tables = self.tables_alongside(self.table.deliveries[-1])
+                return [arrival_of(table, file).review_basis() for table, file in tables]
+        return None
 
     def _is_held_again(self) -> bool:
         """Say whether the registered file was converted afresh, and the result was held."""
@@ -230,16 +250,13 @@ class FileItem(Item):
         files = pending(table, "remembered", progress).files
         if not files:
             return None
-        if current is None and not table.withdrawn:
-            latest = files[-1]
-            if review := standing_review(arrival_of(table, latest)):
-                return review_verdict(self.key, [review])
-            with private_folder() as scratch, latest.as_plain_file(scratch, table.options) as path:
-                return first_sight(latest.label, latest.path.stat().st_size, path, table.options)
+        is_new = current is None and not table.withdrawn
+        if is_new and not any(find_kept(arrival_of(table, file)) for file in files):
+            return first_sight(self.key, table, files)
         # The gate would record new settings that leave the table equal, and a check must not.
         is_read_again = current and any(is_file_of(file, current) for file in files)
         if is_read_again or not os.access(table.layout.folder, os.W_OK):
-            return review_verdict(self.key, [review_table(table, progress)])
+            return review_verdict(self.key, table, [review_table(table, progress)])
         return self.make(Request(progress=progress, mode="review")).stopped
 
     def discard_kept(self) -> None:

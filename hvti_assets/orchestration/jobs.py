@@ -14,13 +14,13 @@ from hvti_assets.master import Master
 from hvti_assets.orchestration.discovery import Folder, Folders, all_items, discover
 from hvti_assets.orchestration.event_log import report_verdicts
 from hvti_assets.orchestration.items import INTEGRITY, FaultItem, Item
+from hvti_assets.orchestration.login import audit_of
 from hvti_assets.orchestration.master_items import MasterItem
 from hvti_assets.orchestration.pages import identifier
 from hvti_assets.orchestration.steps import CONFIG, as_failure, logged_progress, run_check
 from hvti_assets.orchestration.study_items import StudyItem
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.registering.arrivals import Request
-from hvti_assets.registry.audit import Audit
 from hvti_assets.tables import plain
 
 # The nightly verification
@@ -94,7 +94,7 @@ def _verdicts(folder: Folder) -> Iterator[tuple[Item, dict[str, Verdict]]]:
         for check in item.checks:
             if isinstance(item, StudyItem) and check == INTEGRITY:
                 inputs = item.check_inputs(check)
-                verdicts[check] = replace(item.integrity(rest), inputs=inputs)
+                verdicts[check] = replace(item.integrity(rest), inputs=inputs).placed_in(item.root)
             elif item.check_inputs(check) or isinstance(item, FaultItem):
                 verdicts[check] = run_check(item, check, None)
         yield item, verdicts
@@ -108,10 +108,9 @@ def build_history_job(item: MasterItem) -> dg.JobDefinition:
 
     @dg.op(name=f"{name}_op", config_schema={key: CONFIG[key] for key in ("by", "message")})
     def snapshot(context: dg.OpExecutionContext) -> None:
-        config = context.op_config
-        audit = Audit(config.get("message"), context.run_id, config.get("by"))
-        request = Request(audit=audit, progress=partial(logged_progress, context.log))
-        with as_failure():
+        with as_failure(item.root):
+            audit = audit_of(context.instance, context.run, context.op_config)
+            request = Request(audit=audit, progress=partial(logged_progress, context.log))
             builds = Master(item.master.path).each_snapshot("history", request)
         for build in builds:
             context.log.info(plain(" ".join([build.summary, *build.notes])))

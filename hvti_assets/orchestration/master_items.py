@@ -30,11 +30,17 @@ from hvti_assets.orchestration.items import (
     WorkingFile,
     read_afresh,
 )
-from hvti_assets.orchestration.pages import Metadata, fingerprint_of, inert, snapshot_metadata
+from hvti_assets.orchestration.pages import (
+    Metadata,
+    fingerprint_of,
+    inert,
+    inline_table,
+    snapshot_metadata,
+)
 from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
 from hvti_assets.registering.arrivals import Request
 from hvti_assets.results import LoadRecord
-from hvti_assets.tables import Grid, as_markdown
+from hvti_assets.tables import Grid
 
 KEYS_UNIQUE = "keys_unique"
 
@@ -106,7 +112,7 @@ class MasterItem(FileItem):
 
     def make(self, request: Request) -> Made:
         outcomes = Master(self.master.path).each_snapshot("current", request)
-        return Made.of(self.key, outcomes[0].name, outcomes)
+        return Made.of(self.key, self.table, outcomes[0].name, outcomes)
 
     def load(self, as_arrow: bool, options: LoadOptions) -> tuple[object, LoadRecord]:
         if "at" in options:
@@ -131,8 +137,8 @@ class MasterItem(FileItem):
         fault = failing_keys(self.table)
         if fault is None:
             return Verdict(True, "Every key is unique.")
-        report = as_markdown([Grid(("Key", "Verdict"), list(sidecar.keys.items()))])
-        return replace(Verdict.of([fault]), pages={"Report": report}, severe=False)
+        keys = inline_table(Grid(("Key", "Verdict"), list(sidecar.keys.items())))
+        return replace(Verdict.of([fault]), pages={"Keys": keys}, severe=False)
 
     def check_inputs(self, check: str) -> CheckInputs | None:
         if check != INTEGRITY:
@@ -181,4 +187,4 @@ class OutsideMasterItem(Item):
         return snapshot_metadata(self._table)
 
     def make(self, request: Request) -> Made:
-        raise HvtiError(f"{self._table.name} is not served here. Run `hvti snapshot {self.root}`.")
+        raise HvtiError(f"{self._table.name} is not served here. Run `{self._table.command}`.")

@@ -2,24 +2,28 @@
 
 import hashlib
 import re
+import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
 import pyarrow as pa
 
-from hvti_assets.errors import HvtiError, count
+from hvti_assets.errors import HvtiError, count, for_the_data_manager
 from hvti_assets.health.assess import Concern
+from hvti_assets.health.history import author_of
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.stored import CutSidecar
 from hvti_assets.registry.table import Action, Table
 from hvti_assets.registry.version import Version
 from hvti_assets.results import AttritionRecord
+from hvti_assets.review.report import describe_counts
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sources.table import Column, type_name
 from hvti_assets.tables import Grid, as_markdown, markdown, plain
@@ -67,6 +71,7 @@ _MAY_BE_MARKUP = re.compile(
     r"[\\*\[\]~@] | <[A-Za-z/!?] | &\S | \b_ | _\b | :// | www\.", re.VERBOSE
 )
 _MAY_START_A_BLOCK = re.compile(r"[-+#>=] | \d+[.)]$", re.VERBOSE)
+_COMMAND = re.compile(r"`hvti (\w+)([^`]*)`")
 
 
 def worded(concern: Concern, table: Table | None = None) -> str:
@@ -77,6 +82,29 @@ def worded(concern: Concern, table: Table | None = None) -> str:
     elif isinstance(step, Action):
         step = "Click Materialize."
     return f"{concern.cause} {step}" if step else concern.cause
+
+
+def for_dagster(message: object, root: Path) -> str:
+    """Word a message for the data manager, whose terminal is not in the folder that it is about."""
+    folder = shlex.quote(str(root))
+
+    def with_folder(command: re.Match[str]) -> str:
+        verb, rest = command.groups()
+        has_a_path = verb in ("init", "snapshot") and rest and not rest.startswith(" -")
+        if has_a_path or " --study " in rest or "`" in folder:
+            return command[0]
+        if verb in ("init", "snapshot"):
+            return f"`hvti {verb} {folder}{rest}`"
+        return f"`hvti {verb}{rest} --study {folder}`"
+
+    return plain(_COMMAND.sub(with_folder, for_the_data_manager(str(message))))
+
+
+def shortened(text: str, most: int) -> str:
+    text = " ".join(plain(text).split())
+    if len(text) <= most:
+        return text
+    return f"{text[:most].rpartition(' ')[0].rstrip('.,:;') or text[: most - 1]}…"
 
 
 def inert(text: object) -> str:
@@ -109,6 +137,18 @@ def narrow_paragraph(heading: str, *sentences: str) -> str:
     return "  \n".join([*bold, *(line for sentence in sentences for line in lines(sentence))])
 
 
+def inline_table(grid: Grid) -> dg.TableMetadataValue:
+    """Return metadata that the Checks tab shows at once, where markdown would take a click."""
+    rows = (dict(zip(grid.headings, map(plain, row), strict=True)) for row in grid.rows)
+    schema = dg.TableSchema([dg.TableColumn(heading) for heading in grid.headings])
+    return dg.MetadataValue.table([dg.TableRecord(row) for row in rows], schema)
+
+
+def moment(at: str) -> str:
+    """Give a recorded time to the minute, on the clock of whoever recorded it."""
+    return at[:16].replace("T", " ")
+
+
 # A version's metadata: names, labels, counts and checksums
 
 Metadata = dict[str, str | int | dg.MetadataValue[Any] | dg.TableSchema | dg.TableColumnLineage]
@@ -116,7 +156,11 @@ Metadata = dict[str, str | int | dg.MetadataValue[Any] | dg.TableSchema | dg.Tab
 Lineage = Mapping[str, Sequence[tuple[dg.AssetKey, str]]]
 """For a column, the asset and the name of each column that it comes from."""
 
+MOST_INLINE = 1000
+"""An asset's page puts markdown of more characters behind "[Show Markdown]"."""
+
 _LISTED_VERSIONS = 20
+_LISTED_SENTENCES = 3
 _LONGEST_REASON = 12
 
 _SHOWN = {
@@ -148,14 +192,10 @@ def version_metadata(table: Table, tags: Mapping[str, list[str]], lineage: Linea
                 for name, sources in known.items()
             }
         )
-    if inputs := current.inputs:
-        metadata["Made from"] = plain([f"{name}: {one.version}" for name, one in inputs.items()])
     if current.lasting_name in tags:
         metadata["Tags"] = plain(tags[current.lasting_name])
     metadata["Earlier versions"] = len(earlier)
-    if len(table.all_versions) > 1 or current.record.message:
-        metadata["History"] = _history_page(table.all_versions, tags)
-    return metadata
+    return metadata | _history(table.all_versions, tags)
 
 
 def snapshot_metadata(master: MasterTable) -> Metadata:
@@ -172,8 +212,7 @@ def snapshot_metadata(master: MasterTable) -> Metadata:
         "Earlier snapshots": len(earlier),
     }
     metadata["Snapshot"] = metadata.pop("Version")
-    if earlier or current.record.message:
-        metadata["History"] = _history_page([current, *earlier], {})
+    metadata |= _history([current, *earlier], {})
     if builds := _historical_builds(master, historical):
         metadata["Historical builds"] = dg.MetadataValue.md("\n\n".join(builds))
     return metadata
@@ -231,9 +270,7 @@ def _table_metadata(
     }
 
 
-def _history_page(
-    versions: Sequence[Version], tags: Mapping[str, list[str]]
-) -> dg.MarkdownMetadataValue:
+def _history(versions: Sequence[Version], tags: Mapping[str, list[str]]) -> Metadata:
     """List the latest versions, and all that have a tag. A table would not fit the page."""
     listed = [
         version
@@ -243,7 +280,10 @@ def _history_page(
     entries = [_entry(v.lasting_name, v, tags.get(v.lasting_name, [])) for v in listed]
     if others := len(versions) - len(listed):
         entries.append(narrow_paragraph(f"And {others:,} more", "The study's history has them."))
-    return dg.MetadataValue.md("\n\n".join(entries))
+    ends = accumulate(len(entry) + 2 for entry in entries)
+    inline = max(1, sum(end <= MOST_INLINE for end in ends))
+    pages = {"History": entries[:inline], "History, earlier": entries[inline:]}
+    return {title: dg.MetadataValue.md("\n\n".join(page)) for title, page in pages.items() if page}
 
 
 def _entry(name: str, version: Version, tags: Sequence[str] = ()) -> str:
@@ -254,10 +294,20 @@ def _entry(name: str, version: Version, tags: Sequence[str] = ()) -> str:
         sentences.append(f"From {record['parent_release']}")
     if tags:
         sentences.append(f"Tagged {', '.join(tags)}")
+    if author := author_of(version):
+        act = "Cut" if version.is_cut else "Accepted" if record.accepted else "Registered"
+        sentences.append(f"{act} by {author}")
+        sentences += filter(None, [moment(record.registered_at or "")])
     if record.message:
-        sentences.append(record.message)
+        sentences.append(f"Why: {record.message}")
     if record.accepted:
-        sentences.append(f"{record.accepted_by} accepted {', '.join(record.accepted)}")
+        sentences.append(f"Alarms: {', '.join(record.accepted)}")
+    review = record.review or {}
+    if "rows_old" in review:
+        sentences.append(f"Changed: {describe_counts(review)}")
+        sentences += [
+            shortened(one, 140) for one in review.get("sentences", [])[:_LISTED_SENTENCES]
+        ]
     if version.is_withdrawn:
         act = "Purged" if version.is_purged else "Withdrawn"
         who = record.purged_by or record.withdrawn_by

@@ -159,6 +159,7 @@ class _News:
             self._is_remade = True
 
     def _show(self, check: str, verdict: Verdict, last: Verdict | None) -> None:
+        verdict = verdict.placed_in(self._item.root)
         is_on_show = self._records.is_on_show(self._item.key, check) and not self._is_remade
         if not (is_on_show and verdict.says_the_same_as(last)):
             self._verdicts[check] = verdict

@@ -21,12 +21,13 @@ from pydantic import BaseModel, Field
 from hvti_assets.errors import count
 from hvti_assets.files.fingerprint import Stamp
 from hvti_assets.orchestration.attempts import Work, request_runs
-from hvti_assets.orchestration.attention import Line, Notifier, gather, publish
+from hvti_assets.orchestration.attention import Line, Notifier, gather, line_of, publish
 from hvti_assets.orchestration.discovery import Folders, all_items, discover, signature
 from hvti_assets.orchestration.event_log import Records, check_keys
 from hvti_assets.orchestration.items import Item
 from hvti_assets.orchestration.pages import fingerprint_of
 from hvti_assets.orchestration.reconcile import reconcile
+from hvti_assets.orchestration.study_page import publish_studies
 from hvti_assets.tables import plain
 
 _LONGEST_SECONDS = 40  # Dagster ends a tick at 60.
@@ -107,6 +108,9 @@ class _Tick:
         lines = gather(self.folders, records)
         # A fault may be only a writer's passing state, so it is listed and sends no alert.
         publish(self.instance, self.watch.attention, [*lines, *self.faults])
+        defined = [f for p, f in self.folders.items() if p in self.watch.loaded]
+        studies = [f for f in defined if f.study and self.watch.loaded[f.prefix].study]
+        publish_studies(self.instance, studies, [*lines, *self.faults])
         self.reasons += [*self.notifier.notify(self.instance, self.folders, lines), *waits]
         cursor = _Cursor(
             at=self.started,
@@ -176,7 +180,9 @@ class _Tick:
         needs = reconcile(self.instance, items, quiet_for, self.started + _LONGEST_SECONDS)
         self.reported += needs.reported
         self.reasons += needs.delays
-        self.faults += [Line(prefix, key, None, fault) for key, fault in needs.faults.items()]
+        self.faults += [
+            line_of(self.folders[prefix], key, fault) for key, fault in needs.faults.items()
+        ]
         if needs.work:
             self.work[prefix] = needs.work
         if times:

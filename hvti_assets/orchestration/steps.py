@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import dagster as dg
 
@@ -13,20 +14,24 @@ from hvti_assets.orchestration import event_log
 from hvti_assets.orchestration.attempts import WORK_TAG, is_launched_for
 from hvti_assets.orchestration.event_log import Records, report_verdicts
 from hvti_assets.orchestration.items import WAITING, FileItem, Item
+from hvti_assets.orchestration.links import ACCEPT
+from hvti_assets.orchestration.login import audit_of
+from hvti_assets.orchestration.pages import for_dagster
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.progress import Report, Unit
 from hvti_assets.registering.arrivals import Request, review_ids
-from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.table import parse_date
 from hvti_assets.tables import plain
 
 _LOG_EVERY_SECONDS = 10
 
+SEE_THE_CHECK = "The asset's Checks tab has its review, and the next step."
+
 # A dg.Config class would be turned into this anew for each of thousands of assets.
 CONFIG = {
     name: dg.Field(str, is_required=False, description=description)
     for name, description in {
-        "accept": "The review id of a held file, in quotes. The Checks tab gives it.",
+        "accept": "The id of a file's review, in quotes. The link on the Checks tab fills it in.",
         "by": "Your name, for the history.",
         "extract_date": "A dataset's version date, as YYYY-MM-DD. Default: the day of its file.",
         "message": "Why, for the history. Keep patient values out of it.",
@@ -50,13 +55,17 @@ def logged_progress(
 
 
 @contextmanager
-def as_failure() -> Iterator[None]:
+def as_failure(root: Path) -> Iterator[None]:
     """Show a user's problem as its message, with nothing chained to it."""
     try:
         with file_errors("finish"):
             yield
     except HvtiError as error:
-        raise dg.Failure(plain(error), allow_retries=False) from None
+        raise dg.Failure(for_dagster(error, root), allow_retries=False) from None
+
+
+def listed_ids(text: str | None) -> list[str]:
+    return review_ids((text or "").replace(",", " ").split())
 
 
 def run_check(item: Item, check: str, last: Verdict | None) -> Verdict:
@@ -69,7 +78,7 @@ def run_check(item: Item, check: str, last: Verdict | None) -> Verdict:
         verdict = Verdict(False, str(error))
     except HvtiError as error:
         verdict = Verdict(False, str(error), "unreadable", item.key.path[-1])
-    return replace(verdict, inputs=inputs)
+    return replace(verdict, inputs=inputs).placed_in(item.root)
 
 
 class Step:
@@ -85,26 +94,28 @@ class Step:
         self._error: HvtiError | None = None
 
     def run(self) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        context, key = self._context, self._item.key
+        context, key, root = self._context, self._item.key, self._item.root
         if key in context.selected_asset_keys:
             yield from self._make()
         selected = sorted(check.name for check in context.selected_asset_check_keys)
         for check in selected:
-            yield dg.AssetCheckResult(**self._check(check).fields(key, check))
+            yield dg.AssetCheckResult(**self._check(check).placed_in(root).fields(key, check))
         gate_check = self._item.gate_check
         if self._has_tried and gate_check and gate_check not in selected:
-            report_verdicts(context.instance, key, {gate_check: self._check(gate_check)})
+            report_verdicts(
+                context.instance, key, {gate_check: self._check(gate_check).placed_in(root)}
+            )
         if self._error:
             raise self._error
         if self._stopped and not self._is_unattended:
-            raise HvtiError(f"Nothing was accepted. {self._stopped.summary}")
+            raise HvtiError(f"Nothing was accepted. {self._stopped.summary} {SEE_THE_CHECK}")
 
     def _make(self) -> Iterator[dg.MaterializeResult[None]]:
         if not self._has_moved_on():
-            self._has_tried = True
+            request, self._has_tried = self._request(), True
             try:
                 with file_errors("finish"):
-                    lines, self._stopped = self._item.make(self._request())
+                    lines, self._stopped, _ = self._item.make(request)
             except HvtiError as error:
                 lines, self._error = [], error
             for line in lines:
@@ -144,18 +155,31 @@ class Step:
     def _request(self) -> Request:
         run, config = self._context.run, self._context.op_execution_context.op_config
         day = config.get("extract_date")
-        is_sensor = self._is_unattended and run.parent_run_id is None
-        audit = Audit(
-            config.get("message"), run.run_id, config.get("by"), "sensor" if is_sensor else "person"
-        )
+        audit = audit_of(self._context.instance, run, config)
+        if self._is_unattended and run.parent_run_id is None:
+            audit = replace(audit, actor="sensor")
+        accept = listed_ids(config.get("accept"))
+        if ("by" in config or "message" in config) and not accept:
+            self._require_no_unseen_file()
+        shown = None if self._is_unattended or accept else self._review_on_show()
         return Request(
             extract_date=parse_date(day, "extract_date") if day else None,
             audit=audit,
             progress=self._progress,
-            accept=review_ids(config.get("accept", "").replace(",", " ").split()),
-            shown=None if self._is_unattended else self._review_on_show(),
+            accept=accept,
+            shown=shown,
             mode="unattended" if self._is_unattended else "attended",
-        )
+        ).for_one_review()
+
+    def _require_no_unseen_file(self) -> None:
+        """A launchpad keeps what was typed in it, and so does a run that is executed again."""
+        item, last = self._item, self._records.verdict(self._item.key, WAITING)
+        is_waiting = last is not None and last.trouble in ("waiting", "held")
+        if isinstance(item, FileItem) and (is_waiting or self._context.run.parent_run_id):
+            raise HvtiError(
+                "Nothing was accepted, since nothing shows which file this name or message was "
+                f"typed for. Follow the link '{ACCEPT}' on the asset's Checks tab."
+            )
 
     def _review_on_show(self) -> str | None:
         item, last = self._item, self._records.verdict(self._item.key, WAITING)

@@ -15,7 +15,7 @@ import dagster as dg
 
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.files.fingerprint import Stamp, stamp
-from hvti_assets.health.assess import StudyAssessor, failing_check, lost_files
+from hvti_assets.health.assess import StudyAssessor, after_withdrawal, failing_check, lost_files
 from hvti_assets.health.history import tags_by_version
 from hvti_assets.health.verify import verify_files, verify_the_rest
 from hvti_assets.masters.snapshots import find_table
@@ -36,6 +36,7 @@ from hvti_assets.orchestration.items import (
     WorkingFile,
     read_afresh,
 )
+from hvti_assets.orchestration.links import update_link
 from hvti_assets.orchestration.pages import (
     Lineage,
     Metadata,
@@ -45,8 +46,9 @@ from hvti_assets.orchestration.pages import (
     stored_columns,
     version_metadata,
 )
-from hvti_assets.orchestration.verdicts import CheckInputs, Verdict, review_verdict
-from hvti_assets.registering.arrivals import Request
+from hvti_assets.orchestration.verdicts import CheckInputs, Verdict
+from hvti_assets.orchestration.waiting import review_verdict
+from hvti_assets.registering.arrivals import HOLDS_WITHDRAWN, Request
 from hvti_assets.registering.declared import Judged, gate_judged_key, judge_checks, judge_key
 from hvti_assets.registering.gate import standing_review
 from hvti_assets.registering.pending import arrival_of, why_any_held
@@ -54,11 +56,14 @@ from hvti_assets.registering.register import tidied
 from hvti_assets.registering.staleness import Stale
 from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.stored import read_sidecar
-from hvti_assets.registry.table import StudyTable, look_up
+from hvti_assets.registry.table import Action, StudyTable, Table, look_up, table_of
+from hvti_assets.registry.version import Reference
 from hvti_assets.results import Finding, LoadRecord
 from hvti_assets.sets.declaration import declared_set
 from hvti_assets.study import Study
+from hvti_assets.tables import plain
 
 KEY_UNIQUE, NOTHING_HELD = "key_unique", "nothing_held"
 _OUR_CHECKS = (INTEGRITY, KEY_UNIQUE, WAITING, NOTHING_HELD, UP_TO_DATE)
@@ -72,7 +77,7 @@ _OUTDATED = "outdated"
 _COMMIT_SECONDS = 60
 
 _POLICIES = {
-    "review": "After a rebuild, the Checks tab shows what changed, and Materialize accepts it.",
+    "review": "After a rebuild, the Checks tab shows what changed, with a link to accept it.",
     "auto": "When the file is rebuilt, it is registered by itself, unless the change is alarming.",
 }
 
@@ -166,7 +171,19 @@ class StudyItem(Item):
         return then if then and then != now else _OUTDATED  # Only its missing codes may differ.
 
     def metadata(self) -> Metadata:
-        return version_metadata(self.table, self._tags, self.lineage())
+        metadata = version_metadata(self.table, self._tags, self.lineage())
+        if inputs := self.table.versions[0].inputs:
+            metadata["Made from"] = plain([self._input_name(*pair) for pair in inputs.items()])
+        return metadata
+
+    def _input_name(self, name: str, reference: Reference) -> str:
+        """Each snapshot of a master has the same name while it is current, so give its date."""
+        if reference.kind != "master":
+            return f"{name}: {reference.version}"
+        with suppress(HvtiError):
+            if snapshot := find_table(self.study, name).referred_to(reference):
+                return f"{name}: snapshot of {snapshot.date}"
+        return f"{name}: snapshot with the checksum {reference.sha256[:12]}"
 
     @cached_property
     def _tags(self) -> dict[str, list[str]]:
@@ -181,7 +198,13 @@ class StudyItem(Item):
         if check != UP_TO_DATE:
             return None
         if concern := self.assessor.refused(self.table) or self.assessor.stale(self.table):
-            return Verdict.of([concern], self.table)
+            verdict, first = (
+                Verdict.of([concern], self.table),
+                self.assessor.staleness.of(self.name),
+            )
+            if first and concern.trouble == "stale" and first.step is concern.step is Action.MAKE:
+                return replace(verdict, summary=concern.cause, link=update_link(self.key.path[0]))
+            return verdict
         return Verdict(True, "It is up to date.") if self.table.current else None
 
     def check_inputs(self, check: str) -> CheckInputs | None:
@@ -240,7 +263,7 @@ class DatasetItem(StudyItem):
 
     def make(self, request: Request) -> Made:
         outcomes = list(Study(self.root).each_registration([self.name], request))
-        return Made.of(self.key, self.name, outcomes)
+        return Made.of(self.key, self.table, self.name, outcomes)
 
     def check_inputs(self, check: str) -> CheckInputs | None:
         if check != KEY_UNIQUE and check not in self._declared:
@@ -345,6 +368,16 @@ class FileDatasetItem(DatasetItem, FileItem):
         opt_outs = [self._stamp_of(last.file.name) for last in self.study.manifest.opt_outs[-1:]]
         return versions, self.dataset.rules.allow, declared, *opt_outs
 
+    def tables_alongside(self, file: Delivery) -> list[tuple[Table, Delivery]]:
+        if not file.member:
+            return super().tables_alongside(file)
+        return [
+            (table_of(self.study, dataset), delivery)
+            for dataset in self.study.datasets.values()
+            for delivery in dataset.deliveries
+            if delivery.path == file.path
+        ]
+
     def discard_kept(self) -> None:
         with suppress(HvtiError):  # That removes what was kept of files that have gone.
             tidied(self.study)
@@ -421,7 +454,9 @@ class DerivedItem(DatasetItem):
         if reason is None:
             return Verdict(True, "Nothing is held.")
         if review := standing_review(arrival_of(self.table)):
-            return review_verdict(self.key, [review])
+            return review_verdict(self.key, self.table, [review])
+        if HOLDS_WITHDRAWN in reason:
+            return Verdict(False, f"{reason} {after_withdrawal(self.table)}", "held", self.name)
         return Verdict(False, f"{reason} Click Materialize for its review.", "held", self.name)
 
 
@@ -440,7 +475,7 @@ class SetItem(StudyItem):
 
     def make(self, request: Request) -> Made:
         outcomes = list(Study(self.root).each_cut([self.name], request.audit))
-        return Made.of(self.key, self.name, outcomes)
+        return Made.of(self.key, self.table, self.name, outcomes)
 
     def made_with(self) -> str:
         with suppress(HvtiError):

@@ -1,6 +1,5 @@
 """What a check found, in a form that Dagster stores and that the sensor can read back."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,15 +10,14 @@ from pydantic import BaseModel, Field
 
 from hvti_assets.errors import count
 from hvti_assets.health.assess import Concern, Trouble, concerns_in
-from hvti_assets.orchestration.pages import identifier, inert, worded
+from hvti_assets.orchestration.links import Link
+from hvti_assets.orchestration.pages import for_dagster, inert, worded
 from hvti_assets.registry.table import Table
 from hvti_assets.results import Finding
-from hvti_assets.review.report import Review
-from hvti_assets.sources.formats import open_table
-from hvti_assets.sources.table import ReadOptions, type_name
-from hvti_assets.tables import Grid, as_markdown, plain
+from hvti_assets.tables import plain
 
 _STATE = "For the sensor"
+_BULLET = "\n- "
 
 
 class CheckInputs(NamedTuple):
@@ -46,6 +44,8 @@ class _Stored(BaseModel):
     is_final: bool = False
     is_study_wide: bool = False
     seen_at: float = 0
+    brief: str | None = None
+    link: Link | None = None
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Verdict:
     trouble: Trouble | None = None
     """Set if it needs a person."""
     file: str = ""
-    pages: Mapping[str, str] = field(default_factory=dict, compare=False)
-    """More to read, as markdown by title."""
+    pages: Mapping[str, dg.MetadataValue[Any]] = field(default_factory=dict, compare=False)
+    """More to read, by title."""
     severe: bool = True
     """False for a failure that is only a notice."""
     inputs: CheckInputs | None = None
@@ -67,8 +67,12 @@ class Verdict:
     is_study_wide: bool = False
     seen_at: float = 0
     """When a mirror was last found to be in step."""
-    listing: str = ""
-    """Markdown to show in full under the summary, where a page would take a click."""
+    listing: Sequence[str] = ()
+    """Lines of markdown to list under the summary."""
+    brief: str | None = None
+    """For its line on the attention list, if the start of the summary would not do."""
+    link: Link | None = None
+    """To the launchpad that takes the next step."""
 
     @classmethod
     def of(cls, concerns: Sequence[Concern], table: Table | None = None) -> "Verdict":
@@ -76,8 +80,8 @@ class Verdict:
         verdict = cls(False, texts[0], first.trouble, first.file, severe=first.trouble != "stale")
         if len(texts) == 1:
             return verdict
-        summary = f"{texts[0]} The report lists {count(len(texts) - 1, 'more fault')}."
-        return replace(verdict, summary=summary, pages={"Report": as_markdown(list(texts))})
+        summary = f"{texts[0]} It has {count(len(texts) - 1, 'more fault')}."
+        return replace(verdict, summary=summary, listing=list(map(inert, texts[1:])))
 
     @classmethod
     def of_findings(cls, findings: Sequence[Finding]) -> "Verdict":
@@ -87,26 +91,40 @@ class Verdict:
 
     @classmethod
     def read(cls, evaluation: dg.AssetCheckEvaluation) -> "Verdict":
-        values = {title: entry.value for title, entry in evaluation.metadata.items()}
-        stored = _Stored.model_validate(values.pop(_STATE, {}))
+        pages = dict(evaluation.metadata)
+        stored = _Stored.model_validate(pages.pop(_STATE).value if _STATE in pages else {})
         return cls(
             passed=evaluation.passed,
             summary=stored.summary or evaluation.description or "",
             trouble=stored.trouble,
             file=stored.file,
-            pages={title: str(page) for title, page in values.items()},
+            pages=pages,
             severe=evaluation.severity == dg.AssetCheckSeverity.ERROR,
             inputs=stored.basis,
             reviews=tuple(stored.reviews),
             is_final=stored.is_final,
             is_study_wide=stored.is_study_wide,
             seen_at=stored.seen_at,
+            listing=(evaluation.description or "").split(_BULLET)[1:],
+            brief=stored.brief,
+            link=stored.link,
         )
+
+    def placed_in(self, root: Path) -> "Verdict":
+        """Give the commands that it suggests their folder, so that they can be pasted."""
+        listing = [for_dagster(line, root) for line in self.listing]
+        return replace(self, summary=for_dagster(self.summary, root), listing=listing)
 
     def says_the_same_as(self, other: "Verdict | None") -> bool:
         if other is None:
             return False
-        return self.passed == other.passed and plain(self.summary) == other.summary
+        return self.passed == other.passed and self._description == other._description
+
+    @property
+    def _description(self) -> str:
+        """The link comes early, since the page folds a long description."""
+        lead = f"{inert(self.summary)} **{self.link}**" if self.link else inert(self.summary)
+        return _BULLET.join([lead, *self.listing])
 
     def fields(self, key: dg.AssetKey, check: str) -> dict[str, Any]:
         """Return the arguments that a check's result and its runless evaluation share."""
@@ -119,102 +137,20 @@ class Verdict:
             is_final=self.is_final,
             is_study_wide=self.is_study_wide,
             seen_at=self.seen_at,
+            brief=self.brief and plain(self.brief),
+            link=self.link,
         )
-        pages = {title: dg.MetadataValue.md(page) for title, page in self.pages.items()}
         severity = dg.AssetCheckSeverity.ERROR if self.severe else dg.AssetCheckSeverity.WARN
         return {
             "asset_key": key,
             "check_name": check,
             "passed": self.passed,
             "severity": severity,
-            "description": f"{inert(self.summary)}\n\n{self.listing}".rstrip(),
+            "description": self._description,
             "metadata": {
-                **pages,
+                **self.pages,
                 _STATE: dg.MetadataValue.json(
                     stored.model_dump(mode="json", exclude_defaults=True)
                 ),
             },
         }
-
-
-# What waits at the gate, with what to click
-
-_LAUNCHPAD = "open the menu beside Materialize, choose Open launchpad, and paste"
-
-
-def review_verdict(
-    key: dg.AssetKey, own: Sequence[Review], alongside: Sequence[Review] = ()
-) -> Verdict:
-    """`alongside` are the other tables of a zip, which are registered with these or not at all."""
-    reviews = [*own, *alongside]
-    first = next((review for review in own if review.alarming), own[0])
-    alarming = [review for review in reviews if review.alarming]
-    ids = [str(review.id) for review in reviews]
-    pages = {"Report": "\n\n---\n\n".join(as_markdown(review.parts()) for review in reviews)}
-    waiting = Verdict(False, "", "waiting", first.new, pages, severe=False, reviews=tuple(ids))
-    if not alarming:
-        pages["To give a message or your name"] = _launchpad_page(key, {})
-        summary = f"A newer file is waiting ({_rows(first)}). Click Materialize to accept it."
-        return replace(waiting, summary=summary)
-    alarms = " ".join(alarming[0].alarm_sentences())
-    if not first.alarming:
-        alarms = f"It is in one delivery with {alarming[0].new}: {alarms}"
-    if any(review.key_fault for review in alarming):
-        step = "Mend the file or its key."
-    elif any("header_unsure" in review.alarm_names for review in alarming):
-        step = "Its first row is not shown here, so accept it at a terminal, with `hvti register`."
-    else:
-        accept = {"accept": " ".join(str(review.id) for review in alarming)}
-        pages["To accept it"] = _launchpad_page(key, accept)
-        step = (
-            f"Materialize alone does not accept it. If it is right, {_LAUNCHPAD} this, with your "
-            f"name and reason: `{_launchpad_line(key, accept)}`"
-        )
-    summary = f"Held for a person ({_rows(first)}). {alarms} {step}"
-    return replace(waiting, summary=summary, trouble="held", severe=True)
-
-
-def first_sight(label: str, size: int, path: Path, options: ReadOptions) -> Verdict:
-    """Describe a file that was never registered, without converting it."""
-    table = open_table(path, options)
-    sizes = [count(size, "byte"), count(len(table.columns), "column")]
-    if table.n_rows is not None:
-        sizes.insert(1, count(table.n_rows, "row"))
-    columns = [(column.name, type_name(column.type), column.label) for column in table.columns]
-    if table.unsure_header:  # Its names may be a patient's values.
-        columns = [(f"Column {n}", kind, "") for n, (_, kind, _) in enumerate(columns, 1)]
-    return Verdict(
-        False,
-        f"{label} has never been registered ({', '.join(sizes)}). Click Materialize to do so.",
-        "waiting",
-        label,
-        {"Columns": as_markdown([Grid(("Column", "Type", "Label"), columns)])},
-        severe=False,
-    )
-
-
-def _rows(review: Review) -> str:
-    rows = count(review.rows_new, "row")
-    if review.rows_old is not None:
-        rows += f", was {review.rows_old:,}"
-    if review.rows_changed is not None:
-        rows += f": {review.rows_added:,} added, {review.rows_removed:,} removed, "
-        rows += f"{review.rows_changed:,} changed"
-    return rows
-
-
-def _config(given: dict[str, str]) -> list[str]:
-    fields = given | {"by": "", "message": ""}
-    return [f"{name}: {json.dumps(value)}" for name, value in fields.items()]
-
-
-def _launchpad_line(key: dg.AssetKey, given: dict[str, str]) -> str:
-    return f"ops: {{{identifier(*key.path)}: {{config: {{{', '.join(_config(given))}}}}}}}"
-
-
-def _launchpad_page(key: dg.AssetKey, given: dict[str, str]) -> str:
-    fields = "".join(f"      {line}\n" for line in _config(given))
-    return (
-        f"On the asset's page, {_LAUNCHPAD} this. Put your name in `by` and your reason in "
-        f"`message`.\n\n```yaml\nops:\n  {identifier(*key.path)}:\n    config:\n{fields}```"
-    )

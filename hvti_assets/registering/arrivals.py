@@ -39,6 +39,8 @@ from hvti_assets.sources.table import BareNA, SourceTable
 
 _ID_DIGITS = 12
 
+HOLDS_WITHDRAWN = "holds withdrawn data"
+
 _RULES = 2
 """Part of every review's id. Raise it when the gate gains an alarm, so that an id which was given
 before cannot accept what its review never showed."""
@@ -183,12 +185,15 @@ class Arrival(ABC):
 
     def review_id(self, source_sha256: str) -> str:
         """Name these bytes, with these settings, against this version."""
+        whole = digest(self.name, source_sha256, self.recipe(), *self.review_basis())
+        return (self._id_prefix + whole)[:_ID_DIGITS]
+
+    def review_basis(self) -> tuple[object, object]:
+        """Return all that a review's id rests on, other than the table itself."""
         current = self.current and (self.current.parquet, self.current.sha256)
         # With the count of versions, an id that was used does not fit again after a withdrawal.
         standing = (current, len(self.others), [part.lower() for part in self.key])
-        judged_by = (_RULES, self.hints, self.alarm_inputs())
-        whole = digest(self.name, source_sha256, self.recipe(), judged_by, standing)
-        return (self._id_prefix + whole)[:_ID_DIGITS]
+        return (_RULES, self.hints, self.alarm_inputs()), standing
 
 
 def digest(*parts: object) -> str:
@@ -341,7 +346,7 @@ class DatasetArrival(Arrival):
         for version in (one for one in withdrawn if not one.is_cut):
             same_source = not is_read_again and version.source_sha256 == source_sha256
             if same_source or version.sha256 == sha256:
-                return f"{self.label} holds withdrawn data. {withdrawal_notice(version)}"
+                return f"{self.label} {HOLDS_WITHDRAWN}. {withdrawal_notice(version)}"
         return None
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from hvti_assets.files.yaml_io import as_list
 from hvti_assets.registry.config import CONFIG_NAME, canonical
-from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.datasets import Dataset, entry_label
 from hvti_assets.registry.stored import open_version
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.review.checks import run_checks
@@ -51,7 +51,7 @@ def gate_judged_key(dataset: Dataset) -> bool:
 
 
 def judge_key(study: StudyFolder, dataset: Dataset) -> Judged:
-    current, label = dataset.versions[0], f"{dataset.entry_file} (key)"
+    current, label = dataset.versions[0], f"{entry_label(dataset.entry_file)} (key)"
     with open_version(study, current, "recent", with_codes=False) as table:
         problem = key_problem(table.file, dataset.key)
     if not problem:
@@ -70,7 +70,7 @@ def judge_checks(study: StudyFolder, dataset: Dataset) -> list[Judged]:
 
 
 def _judged(dataset: Dataset, result: CheckResult) -> Judged:
-    current, label = dataset.versions[0], f"{dataset.entry_file} (check {result.name})"
+    current, label = dataset.versions[0], f"{entry_label(dataset.entry_file)} (check {result.name})"
     if result.passed:
         return Judged(label, True, result.sentence)
     sentence = f"In {current.parquet}: {result.sentence}"

@@ -67,7 +67,9 @@ def make_tag(
                 name,
                 {
                     "tagged_at": now(),
-                    "tagged_by": account(),
+                    "tagged_by": audit.by or account(),
+                    "account": account() if audit.by else None,
+                    "dagster_run": audit.run_id,
                     "message": audit.message or None,
                     "versions": versions,
                     "without": left_out or None,

@@ -71,7 +71,7 @@ def rescue(change: Transaction, entry: Entry, source_sha256: str | None) -> Resc
         lost = (
             f"The data recorded for {entry.file} on {recorded.extract_date or 'an unknown date'} "
             "is lost: the file was rebuilt before any version of it was kept, and no cache "
-            "matches it. Tell the data manager."
+            "matches it. Look for it in a backup."
         )
         return Rescued(None, [lost])
     keys = _rename(change, entry, sha256(change.study.layout.folder / entry.cache))

@@ -21,7 +21,7 @@ from hvti_assets.registering.pending import pending
 from hvti_assets.registering.snapshot import snapshot_builds
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.config import canonical
-from hvti_assets.registry.datasets import Dataset
+from hvti_assets.registry.datasets import Dataset, entry_label
 from hvti_assets.registry.deliveries import Delivery, delivered, is_present
 from hvti_assets.registry.source import Effort, changed_files
 from hvti_assets.registry.stored import locate
@@ -50,7 +50,7 @@ def register_each(study: StudyFolder, names: Sequence[str], request: Request) ->
     unconverted = _Unconverted(study, request)
     for dataset in chosen:
         try:
-            with file_errors(f"register {dataset.delivery.label}"):
+            with file_errors(f"register {entry_label(dataset.delivery.label)}"):
                 if needs_only_a_name(study, dataset):
                     unconverted.add(dataset.name, _name_promoted(study, dataset))
                 elif found := _jobs(study, dataset, request):

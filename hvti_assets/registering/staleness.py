@@ -303,5 +303,6 @@ def remedy(table: StudyTable) -> Step:
     if table.dataset is None or table.name in table.study.config.pipeline.derived:
         return Action.MAKE
     if table.versions[0].record.query_sha256:
-        return f"Declare its query again, or retire it with `hvti withdraw {table.name} --all`."
+        retire = f"hvti withdraw {table.name} --all --message 'No longer derived'"
+        return f"Declare its query again, or retire it with `{retire}`."
     return "Run the code that saves it again."

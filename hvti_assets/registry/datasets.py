@@ -21,6 +21,11 @@ from hvti_assets.registry.version import Entry, Version
 from hvti_assets.sources.table import ReadOptions
 
 
+def entry_label(file: str) -> str:
+    """Name a manifest's entry for a person, who would look in vain for a derived one's file."""
+    return file.removesuffix(DERIVED)
+
+
 @dataclass(frozen=True)
 class Dataset:
     name: str

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import date
 from enum import Enum, auto
 from pathlib import Path
+from shlex import quote
 from typing import Self
 
 from hvti_assets.errors import (
@@ -97,7 +98,7 @@ class Table(ABC):
 
     @property
     def review_command(self) -> str:
-        return f"hvti review {self.name}"
+        return f"hvti review {quote(self.name)}"
 
     @abstractmethod
     def open(
@@ -236,7 +237,7 @@ class StudyTable(Table):
 
     @property
     def command(self) -> str:
-        return f"hvti {'register' if self.dataset else 'cut'} {self.name}"
+        return f"hvti {'register' if self.dataset else 'cut'} {quote(self.name)}"
 
     def open(
         self, version: Version, hashing: Hashing = "now", with_codes: bool = True

@@ -45,7 +45,7 @@ def test_every_kind_of_file_is_checked_for_a_flipped_byte_and_for_absence(study)
             damage(path)
             (failure,) = failures(study)
             assert path.name in failure.file and path.name in failure.message
-            assert "Restore" in failure.message and "data manager" in failure.message
+            assert "Restore" in failure.message and "data manager" not in failure.message
         path.write_bytes(original)
     assert failures(study) == []
 

@@ -214,7 +214,7 @@ def test_a_new_file_shows_its_size_and_columns_and_owners_are_the_assets(tmp_pat
     dagster.settle()
     shown = dagster.check(BUILT, WAITING)
     assert re.search(r"never been registered \([\d,]+ bytes, 1 row, 3 columns\)", shown.description)
-    assert "| PID |" in shown.metadata["Columns"].value
+    assert shown.metadata["Columns"].records[0].data["Column"] == "PID"
     assert os.listdir(root / "datasets") == ["built.sas7bdat"]  # noqa: PTH208
     node = dagster.graph.get(dg.AssetKey.from_user_string(SET))
     assert list(node.owners) == [*owners[:2], "team:Data managers"]

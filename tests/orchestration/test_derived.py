@@ -110,7 +110,7 @@ def test_tags_withdrawals_and_retirement_show(start):
     dagster.materialize(BUILT)
     assert dagster.statuses() == {BUILT: "FRESH", SET: "STALE", "valve/sets/locked": "FRESH"}
     newer, older = dagster.metadata(BUILT)["History"].split("\n\n")
-    assert "lock1" not in newer and older.endswith("20 rows  \nTagged lock1")
+    assert "lock1" not in newer and "20 rows  \nTagged lock1" in older
 
     study.withdraw("built", "built_20261021.parquet", message="Wrong units")
     dagster.settle()
@@ -124,7 +124,7 @@ def test_tags_withdrawals_and_retirement_show(start):
     dagster.settle()
     assert dagster.statuses() == {"valve/sets/locked": "STALE"}
     left = {key.to_user_string() for key in dagster.instance.get_asset_keys()}
-    assert left == {"valve/sets/locked", "studies/attention"}
+    assert left == {"valve/sets/locked", "valve/study", "studies/attention"}
 
 
 def test_a_typo_in_a_master_is_not_taken_for_a_change(tmp_path, deploy):

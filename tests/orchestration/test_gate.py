@@ -31,7 +31,7 @@ def test_only_its_review_id_accepts_a_held_file_and_it_is_converted_once(start, 
     rebuild(root, 10)
     (request,) = dagster.tick().run_requests
     held = dagster.check(BUILT, WAITING)
-    assert f'accept: "{hvti.open_study(root).review().id}"' in held.description
+    assert hvti.open_study(root).review().id in held.description
     monkeypatch.setattr(file_arrivals, "convert", None)
 
     assert not dagster.materialize().success
@@ -44,7 +44,8 @@ def test_only_its_review_id_accepts_a_held_file_and_it_is_converted_once(start, 
     latest = hvti.open_study(root).history()[0]
     assert (latest.n_rows, latest.accepted, latest.accepted_by) == (10, ["rows_lost"], "Dana")
     assert (latest.message, latest.actor) == ("Ten withdrew", "person")
-    assert dagster.check(BUILT, WAITING).passed and dagster.statuses()[BUILT] == "FRESH"
+    assert dagster.statuses()[BUILT] == "FRESH"
+    assert not dagster.tick().run_requests and dagster.check(BUILT, WAITING).passed
 
 
 def test_materialize_takes_only_the_bytes_whose_review_is_on_show(start):

@@ -1,8 +1,10 @@
 """A real Dagster instance, driven in this process as the daemon would drive it."""
 
 import asyncio
+import re
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from urllib.parse import parse_qs, urlsplit
 
 import dagster as dg
 import yaml
@@ -15,8 +17,8 @@ _LAUNCHER = {"module": "dagster", "class": "DefaultRunLauncher"}
 
 
 @contextmanager
-def new_instance():
-    with dg.instance_for_test({"run_launcher": _LAUNCHER}) as instance:
+def new_instance(**settings):
+    with dg.instance_for_test({"run_launcher": _LAUNCHER, **settings}) as instance:
         yield instance
 
 
@@ -41,13 +43,32 @@ class Deployment:
         chosen = {dg.AssetKey.from_user_string(key) for key in keys}
         return self._run(chosen or set(self.graph.materializable_asset_keys), **options)
 
-    def accept(self, key, check="no_newer_file_waiting", **config):
-        """Paste what a check shows into the launchpad, and fill in `config`."""
-        page = self.check(key, check).metadata["To accept it"].value
-        pasted = yaml.safe_load(page.split("```")[1].removeprefix("yaml"))
-        (op,) = pasted["ops"].values()
-        op["config"] |= config
-        return self.materialize(key, run_config=pasted)
+    def follow(self, markdown, text, tags=None, **typed):
+        """Follow a link to a launchpad, type these settings, and launch."""
+        address = urlsplit(re.search(rf"\[{text}\]\((.*?)\)", markdown)[1])
+        config = yaml.safe_load(parse_qs(address.query)["config"][0])
+        (op,) = config["ops"].values()
+        op["config"] |= typed
+        job = self.defs.resolve_job_def(address.path.split("/")[2])
+        return job.execute_in_process(
+            config, instance=self.instance, raise_on_error=False, tags=tags
+        )
+
+    def accept(self, key, check="no_newer_file_waiting", **typed):
+        typed = {"by": "Dana", "message": "It is right"} | typed
+        return self.follow(self.check(key, check).description, "Accept this file", **typed)
+
+    def on_study_page(self, text, study="valve", **typed):
+        return self.follow(self.graph.get(dg.AssetKey([study, "study"])).description, text, **typed)
+
+    def log(self, result):
+        """Return what a run's page says."""
+        errors = [
+            event.event_specific_data.error.message for event in result.get_step_failure_events()
+        ]
+        return "\n".join(
+            [*(e.user_message for e in self.instance.all_logs(result.run_id)), *errors]
+        )
 
     def evaluate(self):
         """Evaluate the sensor, which records its events, and launch nothing."""
