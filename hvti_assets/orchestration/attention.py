@@ -24,6 +24,7 @@ from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
 from hvti_assets.orchestration.links import Link, asset_address
 from hvti_assets.orchestration.pages import (
+    LINE_WIDTH,
     Metadata,
     fingerprint_of,
     for_dagster,
@@ -44,8 +45,6 @@ PAGE = "Needs attention"
 
 _MOST_OF_A_KIND = 100
 _MOST_STUDIES = 20
-_LINE_WIDTH = 100
-"""The characters that fit on one line of the Checks tab at 1280 px."""
 
 
 class Line(NamedTuple):
@@ -202,7 +201,7 @@ def _short_item(line: Line) -> str:
     trouble, detail = line.concern.trouble.capitalize(), _to_the_detail(line)
     brief = line.concern.brief if line.check else None
     brief = brief or "".join(worded(line.concern).partition(". ")[:2])
-    room = _LINE_WIDTH - len(f"{trouble} {detail.text}: {line.link.text if line.link else ''}")
+    room = LINE_WIDTH - len(f"{trouble} {detail.text}: {line.link.text if line.link else ''}")
     text = inert(shortened(brief, max(room, 30)))
     return f"**{trouble}** {detail}: {text} {line.link or ''}".rstrip()
 

@@ -23,7 +23,7 @@ from hvti_assets.registry.stored import CutSidecar
 from hvti_assets.registry.table import Action, Table
 from hvti_assets.registry.version import Version
 from hvti_assets.results import AttritionRecord
-from hvti_assets.review.report import describe_counts
+from hvti_assets.review.wording import describe_counts
 from hvti_assets.sets.attrition import Attrition
 from hvti_assets.sources.table import Column, type_name
 from hvti_assets.tables import Grid, as_markdown, markdown, plain
@@ -65,6 +65,9 @@ def group_name(folder: str) -> str:
 
 COLUMN_WIDTH = 35
 """The characters of an asset's metadata that show at 1280 px, where checksums widen the column."""
+
+LINE_WIDTH = 105
+"""The characters that fit on a line of a list on the Checks tab, at 1280 px."""
 
 _CODE = re.compile(r"((?<!\S)`[^`]+`(?!`))")
 _MAY_BE_MARKUP = re.compile(

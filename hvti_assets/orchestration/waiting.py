@@ -1,5 +1,6 @@
 """What a check says of a table that waits at the gate, with the link that accepts it."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from hvti_assets.errors import count, listing
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import after_withdrawal
 from hvti_assets.orchestration.links import ACCEPT, Link, accept_address
-from hvti_assets.orchestration.pages import inert, inline_table, shortened
+from hvti_assets.orchestration.pages import LINE_WIDTH, inert, inline_table, shortened
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.registering.arrivals import HOLDS_WITHDRAWN
 from hvti_assets.registering.pending import arrival_of
@@ -20,11 +21,12 @@ from hvti_assets.sources.formats import open_table
 from hvti_assets.sources.table import type_name
 from hvti_assets.tables import Grid, plain
 
-# The Checks tab folds a description after about 14 lines, so each part has its share.
+# The Checks tab folds a description after 14 lines, so each part has its share.
+_LISTED_LINES = 10  # The others are for the summary and the command.
 _MOST_ALARMS = 3
 _MOST_SENTENCES = 3
 _MOST_SETS = 2
-_LONGEST_SENTENCE = 200
+_LONGEST_SENTENCE = 2 * LINE_WIDTH - 40
 
 _MOST_IDS = 300  # In one link. A zip's other tables pass with them, unless they are alarming.
 
@@ -140,9 +142,12 @@ def _listing(table: Table, review: Review, alarms: Sequence[str]) -> list[str]:
         sentences.insert(
             0, f"{count(len(review.cols_added), 'column')} added: {listing(review.cols_added, 5)}."
         )
-    lines += shown(sentences, _MOST_SENTENCES, "change")
-    lines += shown(review.set_sentences(), _MOST_SETS, "set")
-    return [*lines, inert(f"All of it, with pictures: `{table.review_command} --open`")]
+    sets = shown(review.set_sentences(), _MOST_SETS, "set")
+    for most in range(_MOST_SENTENCES, 0, -1):
+        listed = [*lines, *shown(sentences, most, "change"), *sets]
+        if sum(math.ceil(len(line) / LINE_WIDTH) for line in listed) <= _LISTED_LINES:
+            break
+    return [*listed, inert(f"All of it, with pictures: `{table.review_command} --open`")]
 
 
 def _other_changes(review: Review) -> dict[str, dg.MetadataValue[Any]]:

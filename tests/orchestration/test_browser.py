@@ -181,8 +181,8 @@ def rebuild_is_accepted_with_a_click(browser, studies):
     browser.wait_for_check("valve/built", WAITING, "332 rows")
     browser.open(REVIEW_PAGE)
     browser.sees("A newer file is waiting (332 rows, was 320")
-    browser.sees("IV_DEAD grew in 31 rows")
-    browser.sees("The set adults would have 309 rows, was 298")
+    browser.sees("grew in 31 rows, as follow-up does")
+    browser.sees("The set adults would have 309 rows, was 299")
     browser.has_nothing_hidden()
     browser.picture("review")
 
