@@ -81,7 +81,11 @@ def _say_how_to_accept(out: Output, reviews: list[Review], command: str, request
         options = [f"--accept {review.id}" for review in reviews]
         if request.reconvert:
             options.append("--reconvert")
-        out.say(f"`hvti review` shows what changed. To accept it: {command} {' '.join(options)}")
+        given = click.get_current_context().params
+        place = given.get("study") or given.get("master_yml")
+        where = f" --study {shlex.quote(str(place))}" if place else ""
+        accept = f"{command} {' '.join(options)}{where if 'study' in given else ''}"
+        out.say(f"`hvti review{where}` shows what changed. To accept it: {accept}")
 
 
 def _counts(outcome: Outcome | None) -> list[str]:

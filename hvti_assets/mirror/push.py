@@ -221,7 +221,7 @@ class _Push:
         elif is_done and own is None:
             self.notes.append(
                 "The study is read-only, so it has no record of this mirror, and a purge would not "
-                "name it. Tell the data manager of it."
+                "name it. Keep a record of it."
             )
 
     def _add_file(self, file: Registered) -> None:

@@ -24,7 +24,6 @@ from hvti_assets.orchestration.items import READABLE, FaultItem, Item
 from hvti_assets.orchestration.jobs import VERIFIES_TAG
 from hvti_assets.orchestration.links import Link, asset_address
 from hvti_assets.orchestration.pages import (
-    LINE_WIDTH,
     Metadata,
     fingerprint_of,
     for_dagster,
@@ -45,6 +44,8 @@ PAGE = "Needs attention"
 
 _MOST_OF_A_KIND = 100
 _MOST_STUDIES = 20
+_LINE_WIDTH = 92
+"""The characters that fit on a line of the Checks tab at 1280 px, with some to spare."""
 
 
 class Line(NamedTuple):
@@ -201,7 +202,7 @@ def _short_item(line: Line) -> str:
     trouble, detail = line.concern.trouble.capitalize(), _to_the_detail(line)
     brief = line.concern.brief if line.check else None
     brief = brief or "".join(worded(line.concern).partition(". ")[:2])
-    room = LINE_WIDTH - len(f"{trouble} {detail.text}: {line.link.text if line.link else ''}")
+    room = _LINE_WIDTH - len(f"{trouble} {detail.text}: {line.link.text if line.link else ''}")
     text = inert(shortened(brief, max(room, 30)))
     return f"**{trouble}** {detail}: {text} {line.link or ''}".rstrip()
 

@@ -66,9 +66,6 @@ def group_name(folder: str) -> str:
 COLUMN_WIDTH = 35
 """The characters of an asset's metadata that show at 1280 px, where checksums widen the column."""
 
-LINE_WIDTH = 105
-"""The characters that fit on a line of a list on the Checks tab, at 1280 px."""
-
 _CODE = re.compile(r"((?<!\S)`[^`]+`(?!`))")
 _MAY_BE_MARKUP = re.compile(
     r"[\\*\[\]~@] | <[A-Za-z/!?] | &\S | \b_ | _\b | :// | www\.", re.VERBOSE

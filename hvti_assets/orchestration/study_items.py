@@ -43,6 +43,7 @@ from hvti_assets.orchestration.pages import (
     attrition_page,
     fingerprint_of,
     inert,
+    narrow_paragraph,
     stored_columns,
     version_metadata,
 )
@@ -63,7 +64,6 @@ from hvti_assets.registry.version import Reference
 from hvti_assets.results import Finding, LoadRecord
 from hvti_assets.sets.declaration import declared_set
 from hvti_assets.study import Study
-from hvti_assets.tables import plain
 
 KEY_UNIQUE, NOTHING_HELD = "key_unique", "nothing_held"
 _OUR_CHECKS = (INTEGRITY, KEY_UNIQUE, WAITING, NOTHING_HELD, UP_TO_DATE)
@@ -173,17 +173,18 @@ class StudyItem(Item):
     def metadata(self) -> Metadata:
         metadata = version_metadata(self.table, self._tags, self.lineage())
         if inputs := self.table.versions[0].inputs:
-            metadata["Made from"] = plain([self._input_name(*pair) for pair in inputs.items()])
+            entries = (narrow_paragraph(n, self._input_name(n, one)) for n, one in inputs.items())
+            metadata["Made from"] = dg.MetadataValue.md("\n\n".join(entries))
         return metadata
 
     def _input_name(self, name: str, reference: Reference) -> str:
         """Each snapshot of a master has the same name while it is current, so give its date."""
         if reference.kind != "master":
-            return f"{name}: {reference.version}"
+            return str(reference.version)
         with suppress(HvtiError):
             if snapshot := find_table(self.study, name).referred_to(reference):
-                return f"{name}: snapshot of {snapshot.date}"
-        return f"{name}: snapshot with the checksum {reference.sha256[:12]}"
+                return f"Snapshot of {snapshot.date}"
+        return f"Snapshot with SHA-256 {reference.sha256[:12]}"
 
     @cached_property
     def _tags(self) -> dict[str, list[str]]:
@@ -203,7 +204,9 @@ class StudyItem(Item):
                 self.assessor.staleness.of(self.name),
             )
             if first and concern.trouble == "stale" and first.step is concern.step is Action.MAKE:
-                return replace(verdict, summary=concern.cause, link=update_link(self.key.path[0]))
+                brief = re.sub(r"^.*? is stale(: |, since )", "", concern.cause.partition(". ")[0])
+                link = update_link(self.key.path[0])
+                return replace(verdict, summary=concern.cause, brief=brief, link=link)
             return verdict
         return Verdict(True, "It is up to date.") if self.table.current else None
 

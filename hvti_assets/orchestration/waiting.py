@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import dagster as dg
@@ -10,7 +11,7 @@ from hvti_assets.errors import count, listing
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.assess import after_withdrawal
 from hvti_assets.orchestration.links import ACCEPT, Link, accept_address
-from hvti_assets.orchestration.pages import LINE_WIDTH, inert, inline_table, shortened
+from hvti_assets.orchestration.pages import inert, inline_table, shortened
 from hvti_assets.orchestration.verdicts import Verdict
 from hvti_assets.registering.arrivals import HOLDS_WITHDRAWN
 from hvti_assets.registering.pending import arrival_of
@@ -23,10 +24,12 @@ from hvti_assets.tables import Grid, plain
 
 # The Checks tab folds a description after 14 lines, so each part has its share.
 _LISTED_LINES = 10  # The others are for the summary and the command.
+_LINE_WIDTH = 105
 _MOST_ALARMS = 3
 _MOST_SENTENCES = 3
 _MOST_SETS = 2
-_LONGEST_SENTENCE = 2 * LINE_WIDTH - 40
+_LONGEST_SENTENCE = 2 * _LINE_WIDTH - 40
+_LONGEST_NOTES = 2000
 
 _MOST_IDS = 300  # In one link. A zip's other tables pass with them, unless they are alarming.
 
@@ -49,18 +52,19 @@ def review_verdict(
         files = [f"{one.new}{' (held)' if one.alarming else ''}" for one in later]
         summary.append(f"This is {first.new}. After it comes {listing(files, 3)}.")
     alarms = _alarms(first, alarming)
+    if len(alarms) > _MOST_ALARMS:
+        names = dict.fromkeys(name for review in alarming for name in review.alarm_names)
+        summary.append(f"Its alarms are {listing(list(names))}.")
     brief = alarms[0] if alarms else f"{_rows(first)}."
     link: Link | None = _accept_link(
-        key, [first, *alongside], [f"{first.new}: {' '.join(summary)}", *alarms[:2]]
+        key, [first, *alongside], [f"{first.new}: {' '.join(summary)}", *alarms[:_MOST_ALARMS]]
     )
     if any(review.key_fault for review in alarming):
         link = None
         summary.append("Mend the file or its key.")
     elif any(map(_has_unsure_header, alarming)):
         link, brief = None, "Its first row may not be column names."
-        summary.append(
-            f"Its first row is not shown here. Accept it at a terminal: `{table.command}`."
-        )
+        summary.append(_at_a_terminal(table))
     elif link and any(HOLDS_WITHDRAWN in alarm for one in alarming for alarm in one.alarms):
         link, brief = link._replace(is_advised=False), f"Withdrawn data. {after_withdrawal(table)}"
         summary.append(f"{after_withdrawal(table)} Only if the withdrawal was a mistake:")
@@ -90,9 +94,14 @@ def first_sight(key: dg.AssetKey, table: Table, files: Sequence[Delivery]) -> Ve
     if later:
         summary += f" After it comes {listing([one.label for one in later], 3)}."
     columns = [(column.name, type_name(column.type), column.label) for column in source.columns]
-    arrival = arrival_of(table, file)
-    # Nobody has seen its alarms, if it has any, so this id names the file and accepts none.
-    ids = {"unreviewed": arrival.review_id(str(arrival.checksum()))}
+    if source.unsure_header:  # Its names may be a patient's values.
+        columns = [(f"Column {n}", kind, "") for n, (_, kind, _) in enumerate(columns, 1)]
+        summary, link = f"{summary} {_at_a_terminal(table)}", None
+    else:
+        arrival = arrival_of(table, file)
+        # Nobody has seen its alarms, if it has any, so this id names the file and accepts none.
+        ids = {"unreviewed": arrival.review_id(str(arrival.checksum()))}
+        link = Link(ACCEPT, accept_address(key, ids, [summary]))
     return Verdict(
         False,
         summary,
@@ -101,7 +110,7 @@ def first_sight(key: dg.AssetKey, table: Table, files: Sequence[Delivery]) -> Ve
         {"Columns": inline_table(Grid(("Column", "Type", "Label"), columns))},
         severe=False,
         brief=f"{file.label} has never been registered.",
-        link=Link(ACCEPT, accept_address(key, ids, [summary])),
+        link=link,
     )
 
 
@@ -117,13 +126,19 @@ def _has_unsure_header(review: Review) -> bool:
     return "header_unsure" in review.alarm_names
 
 
+def _at_a_terminal(table: Table) -> str:
+    return f"Its first row is not shown here, so accept it at a terminal: `{table.command}`."
+
+
 def _alarms(own: Review, alarming: Sequence[Review]) -> list[str]:
-    return [
-        alarm if review is own else f"{review.dataset}: {alarm}"
-        for review in alarming
-        for alarm in review.alarms
-        if alarm.name == "header_unsure" or not _has_unsure_header(review)
-    ]
+    """Put one of each kind first, so that hundreds of one kind hide no other."""
+    kinds: dict[str, list[str]] = {}
+    for review in alarming:
+        for alarm in review.alarms:
+            if alarm.name == "header_unsure" or not _has_unsure_header(review):
+                sentence = alarm if review is own else f"{review.dataset}: {alarm}"
+                kinds.setdefault(alarm.name, []).append(sentence)
+    return [sentence for turn in zip_longest(*kinds.values()) for sentence in turn if sentence]
 
 
 def _listing(table: Table, review: Review, alarms: Sequence[str]) -> list[str]:
@@ -145,7 +160,7 @@ def _listing(table: Table, review: Review, alarms: Sequence[str]) -> list[str]:
     sets = shown(review.set_sentences(), _MOST_SETS, "set")
     for most in range(_MOST_SENTENCES, 0, -1):
         listed = [*lines, *shown(sentences, most, "change"), *sets]
-        if sum(math.ceil(len(line) / LINE_WIDTH) for line in listed) <= _LISTED_LINES:
+        if sum(math.ceil(len(line) / _LINE_WIDTH) for line in listed) <= _LISTED_LINES:
             break
     return [*listed, inert(f"All of it, with pictures: `{table.review_command} --open`")]
 
@@ -163,7 +178,7 @@ def _other_changes(review: Review) -> dict[str, dg.MetadataValue[Any]]:
             plain(listing(review.value_label_changes))
         )
     if notes := list(filter(None, [*review.notes, review.how_to_allow()])):
-        pages["Notes"] = dg.MetadataValue.text(plain(" ".join(notes)))
+        pages["Notes"] = dg.MetadataValue.text(shortened(" ".join(notes), _LONGEST_NOTES))
     return pages
 
 

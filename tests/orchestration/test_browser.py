@@ -276,7 +276,7 @@ def each_trouble_is_listed_until_it_is_mended(browser, studies):
         browser.sees(text)
     browser.has_nothing_hidden()
     browser.picture("wide-held")
-    for name in ("wide/built", "transplant/built", "aorta/echo"):
+    for name in ("wide/built", "transplant/built"):
         browser.open(ATTENTION_PAGE)
         browser.follow("Accept this file", beside=name)
         browser.launch(f"{name.partition('/')[0]}-launchpad", by="Sam", message="As agreed")
@@ -297,8 +297,8 @@ def each_trouble_is_listed_until_it_is_mended(browser, studies):
     browser.picture("withdrawn")
 
     shutil.move(moved, archived)
-    for root in (aorta, study.root):
-        (root / "datasets/built.sas7bdat").unlink()
+    for path in (*aorta.glob("datasets/*.sas7bdat"), study.root / "datasets/built.sas7bdat"):
+        path.unlink()
     for path in (studies / "trial_extracts/input_files").glob("*.docx"):
         path.unlink()
     settings.rename(lung / "_study.yml")
@@ -331,7 +331,7 @@ def a_study_is_brought_up_to_date_and_tagged(browser, studies):
     assert len(study.history("echo")) == 1 and len(study.history("cohort")) == 2
     browser.open("/assets/mitral/cohort")
     day = hvti.open_master(studies / "master_valve").history()[0].extract_date
-    browser.can_read("Made from", f"master_valve: snapshot of {day}")
+    browser.can_read("Made from", f"Snapshot of {day}")
 
     browser.open(ATTENTION_PAGE)
     browser.follow("mitral")
@@ -339,7 +339,10 @@ def a_study_is_brought_up_to_date_and_tagged(browser, studies):
     browser.launch("tag-launchpad", tag="lock1", by="Dana Reyes", message="For the abstract")
     browser.sees("Made the tag lock1")
     (tag,) = study.tags()
+    browser.until(lambda: "Tag lock1" in browser.server.metadata_titles("mitral/study"), True)
     browser.open("/assets/mitral/study")
+    browser.sees("Make a tag")
+    browser.picture("study")
     cohort = tag.versions["cohort"]["version"]
     for text in (f"Made by Dana Reyes, {tag.tagged_at[:10]}", "For the abstract", cohort):
         browser.can_read("Tag lock1", text, "tags")

@@ -276,6 +276,11 @@ def test_advice_is_for_the_data_manager_and_its_commands_can_be_pasted(tmp_path,
     )
     assert not re.search(r"data manager|\.derived", dagster.attention() + status + verify)
 
+    held = command("register", "built", "--study", root, status=1).output
+    review, accept = re.search(r"`hvti (review .*)` shows .* it: hvti (.*)", held).groups()
+    assert "holds withdrawn data" in command(*shlex.split(review)).output
+    assert "built: registered" in command(*shlex.split(accept)).output
+
     (restore,) = re.findall(r"`hvti (restore [^`]*)`", dagster.attention())
     command(*shlex.split(restore))
     dagster.settle()

@@ -141,10 +141,11 @@ def test_a_first_row_that_may_be_a_patients_is_on_no_page(tmp_path, deploy, capf
     deliver(root / "input_files/dm.csv", "Zqx,Ada,Toledo\nMarsh,Ben,East Akron\n")
     deployment = deploy()
     deployment.settle()
+    assert "Accept this file" not in deployment.attention()
     assert not deployment.materialize("valve/dm").success
     deployment.settle()
     check = deployment.check("valve/dm", "no_newer_file_waiting")
-    assert "at a terminal" in check.description and "To accept it" not in check.metadata
+    assert "at a terminal" in check.description and "Accept this file" not in check.description
     events = deployment.instance.event_log_storage.get_logs_for_all_runs_by_log_id()
     assert "header_unsure" in str(events)
     assert "Zqx" not in f"{events}{capfd.readouterr()}{deployment.cursor}"

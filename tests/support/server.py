@@ -64,6 +64,14 @@ class Server:
             for check in found.get("assetChecksOrError", {}).get("checks", [])
         }
 
+    def metadata_titles(self, key):
+        (event,) = self.query(
+            """query($key: AssetKeyInput!) {assetOrError(assetKey: $key) {... on Asset {
+                assetMaterializations(limit: 1) {metadataEntries {label}}}}}""",
+            key={"path": key.split("/")},
+        )["assetOrError"]["assetMaterializations"]
+        return [entry["label"] for entry in event["metadataEntries"]]
+
     def runs(self):
         return [
             run["status"]
