@@ -52,9 +52,9 @@ def review_verdict(
         files = [f"{one.new}{' (held)' if one.alarming else ''}" for one in later]
         summary.append(f"This is {first.new}. After it comes {listing(files, 3)}.")
     alarms = _alarms(first, alarming)
-    if len(alarms) > _MOST_ALARMS:
+    if alarming:
         names = dict.fromkeys(name for review in alarming for name in review.alarm_names)
-        summary.append(f"Its alarms are {listing(list(names))}.")
+        summary.append(f"Alarms: {listing(list(names))}.")
     brief = alarms[0] if alarms else f"{_rows(first)}."
     link: Link | None = _accept_link(
         key, [first, *alongside], [f"{first.new}: {' '.join(summary)}", *alarms[:_MOST_ALARMS]]

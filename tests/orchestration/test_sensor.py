@@ -38,7 +38,7 @@ def test_under_review_a_rebuild_is_reported_once_and_waits_for_a_person(start):
     assert dagster.statuses() == {BUILT: "STALE", SET: "FRESH"}
     changed = {name for name, file in contents(root).items() if before.get(name) != file}
     assert {Path(name).parts[1] for name in changed} == {".hvti-held"}
-    assert "5 added" in dagster.check(BUILT, WAITING).metadata["Report"].value
+    assert "5 added" in dagster.check(BUILT, WAITING).description
     assert "waiting for a person" in dagster.tick().skip_message
     assert "waiting for a person" in dagster.tick().skip_message
     dagster.materialize(BUILT)
@@ -200,4 +200,5 @@ def test_a_repeated_key_is_held_with_advice_that_can_work(start):
     root, dagster = start(register="auto")
     write_sas(root / "datasets/built.sas7bdat", patients(PID="same"), "2026-10-21")
     dagster.tick()
-    assert dagster.check(BUILT, WAITING).description.endswith("Mend the file or its key.")
+    description = dagster.check(BUILT, WAITING).description
+    assert "Mend the file or its key." in description and "Accept this file" not in description
