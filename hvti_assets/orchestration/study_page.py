@@ -41,7 +41,8 @@ def publish_studies(
     for folder in folders:
         assert folder.study is not None
         tags = list(folder.study.manifest.tags.values())
-        needs = in_full([line for line in lines if line.folder == folder.prefix])
+        # With their long addresses, links would put the list behind "[Show Markdown]".
+        needs = in_full([one._replace(link=None) for one in lines if one.folder == folder.prefix])
         version = fingerprint_of(needs, [dict(tag.record) for tag in tags])
         if records.data_version(folder.page_key) != version:
             metadata: Metadata = {PAGE: dg.MetadataValue.md(needs)}

@@ -341,7 +341,7 @@ def a_study_is_brought_up_to_date_and_tagged(browser, studies):
     (tag,) = study.tags()
     browser.until(lambda: "Tag lock1" in browser.server.metadata_titles("mitral/study"), True)
     browser.open("/assets/mitral/study")
-    browser.sees("Make a tag")
+    browser.sees("Held for a person (9 rows")
     browser.picture("study")
     cohort = tag.versions["cohort"]["version"]
     for text in (f"Made by Dana Reyes, {tag.tagged_at[:10]}", "For the abstract", cohort):
