@@ -214,21 +214,19 @@ class FileItem(Item):
 
     def gate_inputs(self, stamps: Mapping[Path, Stamp]) -> CheckInputs:
         state = self.code_version, self.source.policy, self.gate_state(), self._is_held_again()
-        basis = self._review_basis() if stamps else None
+        basis = self._basis_of_what_waits() if stamps else None
         return CheckInputs(
             fingerprint_of(state, basis), fingerprint_of(self.key.path, list(stamps.values()))
         )
 
-    def tables_alongside(self, file: Delivery) -> list[tuple[Table, Delivery]]:
-        """Return the tables that are accepted together with one of its files, itself among them."""
-        return [(self.table, file)]
+    def review_basis(self, file: Delivery) -> object:
+        """Return what the ids in a file's link rest on. When that changes, the link is dead."""
+        return arrival_of(self.table, file).review_basis()
 
-    def _review_basis(self) -> object:
-        """Return what the ids in its link rest on. When that changes, the link would be dead."""
+    def _basis_of_what_waits(self) -> object:
         with suppress(HvtiError, OSError):  # Its run says what is wrong with the file.
             if self.file_change() != "same":
-                tables = self.tables_alongside(self.table.deliveries[-1])
-                return [arrival_of(table, file).review_basis() for table, file in tables]
+                return self.review_basis(self.table.deliveries[-1])
         return None
 
     def _is_held_again(self) -> bool:

@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Self
 
 import dagster as dg
@@ -59,7 +60,7 @@ from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.deliveries import Delivery
 from hvti_assets.registry.stored import read_sidecar
-from hvti_assets.registry.table import Action, StudyTable, Table, look_up, table_of
+from hvti_assets.registry.table import Action, StudyTable, look_up, table_of
 from hvti_assets.registry.version import Reference
 from hvti_assets.results import Finding, LoadRecord
 from hvti_assets.sets.declaration import declared_set
@@ -371,20 +372,29 @@ class FileDatasetItem(DatasetItem, FileItem):
         opt_outs = [self._stamp_of(last.file.name) for last in self.study.manifest.opt_outs[-1:]]
         return versions, self.dataset.rules.allow, declared, *opt_outs
 
-    def tables_alongside(self, file: Delivery) -> list[tuple[Table, Delivery]]:
-        if not file.member:
-            return super().tables_alongside(file)
-        return [
-            (table_of(self.study, dataset), delivery)
-            for dataset in self.study.datasets.values()
-            for delivery in dataset.deliveries
-            if delivery.path == file.path
-        ]
+    def review_basis(self, file: Delivery) -> object:
+        if file.member:
+            return _basis_of_a_zip(self.assessor, file.path)
+        return super().review_basis(file)
 
     def discard_kept(self) -> None:
         with suppress(HvtiError):  # That removes what was kept of files that have gone.
             tidied(self.study)
         super().discard_kept()
+
+
+@lru_cache(8)
+def _basis_of_a_zip(assessor: StudyAssessor, path: Path) -> str:
+    """Its link accepts all its tables. Each of them asks, so keep the answer for this reading."""
+    study = assessor.study
+    return fingerprint_of(
+        [
+            arrival_of(table_of(study, dataset), delivery).review_basis()
+            for dataset in study.datasets.values()
+            for delivery in dataset.deliveries
+            if delivery.path == path
+        ]
+    )
 
 
 def _settings_version(settings: Mapping[str, object]) -> str:
