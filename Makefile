@@ -32,6 +32,7 @@ BEYOND_THE_CORE := docs export files/shared_drive masters mirror sources/sql
 NO_SERVERS := -m 'not slow' --ignore tests/orchestration
 
 test: .venv/.has-test
+	@$(BIN)/python -m compileall -q hvti_assets
 	$(PYTEST) $(ARGS)
 
 test-fast: .venv/.has-test
