@@ -94,6 +94,8 @@ class FileArrival(_FromFile, DatasetArrival):
             )
         self.delivery, self.stamp, self.options = delivery, found, dataset.options
         self.place = delivery.place
+        if delivery.is_one_of_several:
+            self.gate = self.gate._replace(delivery=delivery.path.name)
 
     @cached_property
     def hints(self) -> Hints:

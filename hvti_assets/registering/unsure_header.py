@@ -42,6 +42,8 @@ def without_names(review: Review, converted: Converted) -> NamelessReview:
         key_fault=review.key_fault,
         notes=list(converted.notes),  # A reader that is unsure numbers the columns in them.
     )
+    if review.gate:
+        bare.stands_at(review.gate)
     bare.checks = [
         replace(
             check, sentence=f"The check '{check.name}' {'passes' if check.passed else 'fails'}."

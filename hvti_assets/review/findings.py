@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple, NotRequired, Self, TypedDict
+from typing import Literal, NamedTuple, NotRequired, Self, TypedDict
 
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.results import AlarmName, Allowance, ColumnRecord, MoveRecord, SetRecord
@@ -15,9 +15,6 @@ from hvti_assets.review.matching import Matching, RowKey, match_rows
 from hvti_assets.review.sides import Sides, open_sides
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
-
-if TYPE_CHECKING:
-    pass
 
 _YAML_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
 
@@ -88,6 +85,8 @@ class Gate(NamedTuple):
     """What registers the table, from any folder."""
     settings_at: str
     """Where its `allow` is written."""
+    delivery: str | None = None
+    """The zip or workbook whose changed tables are registered together or not at all."""
 
 
 @dataclass(repr=False)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hvti_assets.errors import listing
 from hvti_assets.pages import page
 from hvti_assets.review.findings import Findings
 from hvti_assets.review.wording import (
@@ -68,7 +69,7 @@ def page_of(
     listed = [
         _Listed(
             one.dataset,
-            _verdict(one)[0],
+            _verdict(one, _alongside(one, reviews))[0],
             describe_sizes(one),
             place if one.changed else None,
             one.alarming,
@@ -79,7 +80,7 @@ def page_of(
         "review",
         title=title or f"Review of {reviews[0].dataset}",
         listed=[*listed, *(_Listed(*other) for other in others)] if title else [],
-        sections=[(_section(review), _pictured(review, limits)) for review in shown],
+        sections=[(_section(one, _alongside(one, shown)), _pictured(one, limits)) for one in shown],
     )
 
 
@@ -95,7 +96,16 @@ def _pictured(review: Findings, limits: Limits) -> Pictured:
         return picture(sides, matching, review.columns, alarms, limits)
 
 
-def _section(review: Findings) -> dict[str, object]:
+def _alongside(review: Findings, reviews: Sequence[Findings]) -> list[Findings]:
+    """Return the page's other alarming tables that are in one delivery with this one."""
+    delivery = review.gate and review.gate.delivery
+    if not (delivery and review.changed):
+        return []
+    others = (one for one in reviews if one is not review and one.alarming)
+    return [one for one in others if one.gate and one.gate.delivery == delivery]
+
+
+def _section(review: Findings, alongside: Sequence[Findings]) -> dict[str, object]:
     names = ("name", "rows_old", "rows_new", "entered", "left", "events_old", "events_new")
     headings = (
         "Set",
@@ -110,10 +120,10 @@ def _section(review: Findings) -> dict[str, object]:
     return {
         "name": review.dataset,
         "compared": what_is_compared(review),
-        "verdict": ". ".join(filter(None, _verdict(review))) + ".",
+        "verdict": ". ".join(filter(None, _verdict(review, alongside))) + ".",
         "alarms": review.alarms,
         "summary": describe_sizes(review),
-        "steps": list(_steps(review)),
+        "steps": list(_steps(review, alongside)),
         "sets": Grid(headings, sets),
         "broken": [one.error for one in review.sets if one.error],
         "n_cells": sum(review.cells_changed.values()),
@@ -121,7 +131,7 @@ def _section(review: Findings) -> dict[str, object]:
     }
 
 
-def _verdict(review: Findings) -> tuple[str, str]:
+def _verdict(review: Findings, alongside: Sequence[Findings]) -> tuple[str, str]:
     """Return a word, and what it means."""
     if not review.changed:
         return "Unchanged", ""
@@ -129,24 +139,33 @@ def _verdict(review: Findings) -> tuple[str, str]:
         return "Refused", "Its key does not hold"
     if review.gate is None:
         return ("Alarming", "") if review.alarming else ("No alarm", "")
-    return (
-        ("Held", "A person must decide")
-        if review.alarming
-        else ("No alarm", "It can be registered")
-    )
+    if review.alarming:
+        return "Held", "A person must decide"
+    if alongside:
+        return "No alarm", f"It waits for {listing([one.dataset for one in alongside], 3)}"
+    return "No alarm", "" if review.gate.delivery else "It can be registered"
 
 
-def _steps(review: Findings) -> Iterator[_Step]:
+def _steps(review: Findings, alongside: Sequence[Findings]) -> Iterator[_Step]:
     gate = review.gate
     if gate is None or not review.changed:
         return
-    if review.key_fault:
-        yield _Step("Mend the build, or the key that is declared for it.")
+    if review.set:
+        yield _Step(f"Its effect on sets other than {review.set} is not shown here.")
+    if gate.delivery:
+        yield _Step(f"The changed tables of {gate.delivery} are registered together, or none is.")
+    if faulty := [one.dataset for one in (review, *alongside) if one.key_fault]:
+        yield _Step(f"Mend the build of {listing(faulty, 3)}, or the key that is declared for it.")
         return
-    accept = f"{gate.command} --accept {review.id}"
-    if not review.alarming:
-        yield _Step("To register just this file:", accept)
-        return
-    yield _Step("If it is a mistake, mend it and build again. If it is right, accept it:", accept)
+    accept = " ".join([gate.command, *(f"--accept {one.id}" for one in (review, *alongside))])
+    if alongside:
+        names = listing([one.dataset for one in (review, *alongside) if one.alarming])
+        yield _Step(f"If you have read the alarms of {names}, and all is right, accept:", accept)
+    elif review.alarming:
+        yield _Step(
+            "If it is a mistake, mend it and build again. If it is right, accept it:", accept
+        )
+    else:
+        yield _Step("To register it as it is shown here:", accept)
     if setting := review.allowance():
         yield _Step(IF_NORMAL, setting, f"under {gate.settings_at}.")

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from hvti_assets.errors import count, listing
 from hvti_assets.results import ColumnRecord, MoveRecord, SetRecord
 from hvti_assets.review.findings import Findings
 from hvti_assets.tables import Emphasis, Grid, Part
-
-if TYPE_CHECKING:
-    pass
 
 _COLUMN_COUNTS = (
     ("n_cols_added", "column", "added"),

@@ -1,10 +1,13 @@
 """The review's page, as a file and in a browser."""
 
+import html
 import os
 import re
+import shlex
 import subprocess
 import sys
 import webbrowser
+import zipfile
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -157,3 +160,57 @@ def test_a_notebook_has_values_only_when_it_asks_for_them(study):
     bare, shown = (str(cell.outputs) for cell in notebook.cells)
     assert "multiplied by 12" in bare and "linear-gradient" in bare
     assert not re.search("P001|Drug", bare) and "P001" in shown
+
+
+def page_text(root, *names):
+    command("review", *names, "--study", root, "--out", root.parent / "page.html")
+    return html.unescape((root.parent / "page.html").read_text())
+
+
+def accept_as_it_says(text):
+    command(*shlex.split(re.search("<code>hvti (register .*?)</code>", text)[1]))
+
+
+def inbox_study(root):
+    (root / "input_files").mkdir(parents=True)
+    (root / "_study.yml").write_text('study: T\npipeline: {datasets: {"*": {key: id}}}\n')
+    return root
+
+
+def test_the_command_of_a_page_accepts_a_zip_with_several_held_tables(tmp_path):
+    root = inbox_study(tmp_path / "trial")
+
+    def deliver(day, **tables):
+        with zipfile.ZipFile(path := root / f"input_files/drop_{day}.zip", "w") as file:
+            for name, rows in tables.items():
+                file.writestr(f"{name}.csv", rows.to_csv(index=False))
+        os.utime(path, (1.7e9, 1.7e9))
+
+    rows = pd.DataFrame({"id": range(61), "dose": np.arange(61) * 1.5, "age": range(61)})
+    old = rows[:60]
+    deliver(20260101, ae=old, dm=old, lb=old)
+    command("sync", "--study", root)
+    deliver(20260201, ae=old.drop(columns="dose"), dm=old.drop(columns="age"), lb=rows)
+    alone = page_text(root, "lb")
+    assert "drop_20260201.zip are registered together" in alone
+    assert "It can be registered" not in alone and alone.count("--accept") == 1
+    whole = page_text(root)
+    assert "No alarm. It waits for ae, dm." in whole
+    accept_as_it_says(whole)
+    assert [len(hvti.open_study(root).history(name)) for name in ("ae", "dm", "lb")] == [2, 2, 2]
+
+
+def test_a_page_says_how_to_accept_a_first_row_that_may_be_data(tmp_path):
+    root = inbox_study(tmp_path / "trial")
+    (root / "_study.yml").write_text("study: T\n")
+    (file := root / "input_files/dm.csv").write_text("Smith,Ohio\nJones,Utah\nBrown,Iowa\n")
+    os.utime(file, (1.7e9, 1.7e9))
+    text = page_text(root, "dm")
+    assert "Held. A person must decide." in text and "Smith" not in text
+    accept_as_it_says(text)
+    assert hvti.open_study(root).history("dm")[0].accepted == ["header_unsure"]
+
+
+def test_the_page_of_a_set_says_that_it_leaves_other_sets_out(study):
+    name = next(iter(study.folder().config.analysis_sets))
+    assert f"sets other than {name} is not shown" in page_text(study.root, name)
