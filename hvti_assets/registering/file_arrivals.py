@@ -111,6 +111,10 @@ class FileArrival(_FromFile, DatasetArrival):
         # A table that is registered later must not release a row that a person has left held.
         return has_a_known_name(columns, self.options.surroundings._replace(parquets=()))
 
+    def alarm_inputs(self) -> object:
+        """Accepting one table of a zip registers them all, so its id must fit no other zip."""
+        return super().alarm_inputs(), self.delivery.zip_contents
+
     def against(self, study: StudyFolder) -> Self:
         return type(self)(study, study.dataset(self.name), self.delivery)
 

@@ -148,6 +148,8 @@ class Delivery:
     """The time of the newest file in its zip. Copying the zip does not change that."""
     catalogs: tuple[Member, ...] = ()
     """The format catalogs in its zip."""
+    zip_contents: str | None = None
+    """A digest of the names and checksums of all the tables in its zip."""
     sheet: str | None = None
     """The table's sheet, if its settings name one."""
 
@@ -272,7 +274,10 @@ def contents(path: Path, config: StudyConfig) -> list[Delivery]:
     newest = max((file.modified for file in files if file.modified), default=None)
     catalogs = tuple(file for file in files if file.name.lower().endswith(".sas7bcat"))
     tables = [file for file in files if _may_be_a_table(base_name(file.name), config)]
-    return [Delivery(path, table.name, day, newest, catalogs) for table in tables]
+    whole = hashlib.sha256(
+        ascii([(table.name, table.crc) for table in tables]).encode()
+    ).hexdigest()
+    return [Delivery(path, table.name, day, newest, catalogs, whole) for table in tables]
 
 
 def is_define(name: str) -> bool:

@@ -195,6 +195,15 @@ def test_a_late_delivery_is_held_even_if_the_later_one_changed_nothing(inbox):
     assert synced(inbox, status=1)["dm_20260228.csv"]["alarms"] == ["older_file"]
 
 
+def test_an_id_accepts_no_zip_in_which_another_table_has_since_changed(inbox):
+    deliver(inbox / "drop.zip", {"ae.csv": dm(), "dm.csv": dm()})
+    results(inbox)
+    deliver(inbox / "drop.zip", {"ae.csv": dm(5), "dm.csv": dm(31)}, "2026-04-28")
+    seen = synced(inbox, status=1)["drop.zip/ae.csv"]["review_id"]
+    deliver(inbox / "drop.zip", {"ae.csv": dm(5), "dm.csv": dm(32)}, "2026-04-29")
+    assert set(results(inbox, "--accept", seen, status=1).values()) == {"held"}
+
+
 def test_a_zip_is_as_old_as_what_it_holds(inbox):
     for name, month in (("march.zip", 3), ("february.zip", 2)):
         with zipfile.ZipFile(inbox / name, "w") as archive:
