@@ -289,7 +289,7 @@ def test_new_files_follow_the_umask_and_the_folders_group(tmp_path):
 def test_a_newer_format_is_read_but_never_written(tmp_path):
     study = hvti.open_study(make_study(tmp_path))
     study.register()
-    edit(tmp_path / "manifest.yaml", b"format: 1", b"format: 3")
+    edit(tmp_path / "manifest.yaml", b"format: 1", b"format: 4")
     assert len(study.load()) == 20
     rebuild(tmp_path)
     before = contents(tmp_path)
