@@ -1,10 +1,12 @@
 """How many mistakes the gate holds, and how many routine builds."""
 
 import json
+import os
 import shutil
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,8 +42,14 @@ def gate(bench: Bench) -> str:
             ("Pilot trial, no key declared", "mistakes", "pilot_mistakes", "bare", 26 / 30),
         ]
     rows: list[list[object]] = []
-    for number, (data, kind, function, variant, target) in enumerate(cases):
-        held = json.loads(call("gate", "tell", function, bench.folder / str(number), variant))
+
+    def run(number: int) -> str:
+        _, _, function, variant, _ = cases[number]
+        return call("gate", "tell", function, bench.folder / str(number), variant)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        answers = list(pool.map(run, range(len(cases))))
+    for (data, kind, _, _, target), held in zip(cases, map(json.loads, answers), strict=True):
         n_held = sum(held.values())
         if kind == "routine":
             goal, is_met = f"{target} at most", n_held <= target

@@ -18,3 +18,8 @@ def clean_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("DAGSTER_DISABLE_TELEMETRY", "1")
     for name in ("HVTI_DATA", "HVTI_TEMPLATE_STRICT", "HVTI_STUDIES", "DAGSTER_HOME"):
         monkeypatch.delenv(name, raising=False)
+
+
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: item.path.name not in ("test_browser.py", "test_live.py"))
