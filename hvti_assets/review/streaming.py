@@ -35,11 +35,11 @@ THREADS = 2
 """Each holds its own windows, so more would cost memory."""
 
 WINDOW_ROWS = 400_000
-WINDOW_BYTES = 14 << 20
+WINDOW_BYTES = 26 << 20
 
 _SAMPLE_ROWS = 256
 
-HELD_BYTES = 24 << 20
+HELD_BYTES = 40 << 20
 
 _FEW_BUCKETS = 3
 
