@@ -44,6 +44,7 @@ def start_child(function, *arguments, account=None):
     if not (child := os.fork()):
         try:
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)  # An earlier Dagster run leaves its own.
             signal.alarm(120)
             with os.fdopen(writing, "wb") as pipe:
                 pickle.dump(_outcome(function, arguments, account), pipe)
