@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from hvti_assets.review.streaming import Rows, is_null, is_true, to_numpy
@@ -155,6 +156,8 @@ def are_run_together(numbers: NDArray[np.float64]) -> bool:
     forms = [rf"{_YEAR}{month}({day}(\d{{4}}|\d{{6}})?)?", month + day + _YEAR, day + month + _YEAR]
     if len(np.unique(numbers)) >= 5:  # A few codes may read so by chance.
         forms += [rf"\d\d{month}{day}", rf"{month}{day}\d\d", rf"{day}{month}\d\d"]
+    if np.mean(numbers >= 10_000) < 0.9:
+        return False
     digits = from_numpy(np.clip(numbers, 0, 1e15).astype(np.int64)).cast(pa.string())
     # A number has lost the zero that it began with.
     digits = pc.replace_substring_regex(digits, r"^(\d{5}|\d{7})$", r"0\1")
@@ -168,18 +171,18 @@ _NEIGHBOURS = 15
 
 def known_days(shared: Mapping[int, int], n_patients: int) -> set[int]:
     """Return the days that many patients share, or far more than share the days around them."""
-    days = sorted(shared)
-    counts, known = np.array([shared[day] for day in days]), set()
-    for place in np.flatnonzero(counts >= min(3, max(n_patients, 2))).tolist():
-        before, after = counts[:place][-_NEIGHBOURS:], counts[place + 1 :][:_NEIGHBOURS]
-        around = np.concatenate([before, after])
-        usual = np.quantile(around, 0.8, method="lower") if len(around) else 0
-        # Follow-up is cut off on the last day, so less is needed there.
-        enough = 3 * usual + 2 if len(after) else 2 * usual + 1
-        is_one_of_few = counts[place] >= 5 and 10 * counts[place] >= counts.sum()
-        if counts[place] >= enough or 2 * counts[place] >= n_patients or is_one_of_few:
-            known.add(days[place])
-    return known
+    if not shared:
+        return set()
+    days, counts = np.array(sorted(shared.items())).T
+    around = sliding_window_view(np.pad(counts, _NEIGHBOURS), 2 * _NEIGHBOURS + 1)
+    around = np.sort(np.delete(around, _NEIGHBOURS, axis=1))  # The padding comes first.
+    n_around = np.count_nonzero(around, axis=1)
+    usual = around[np.arange(len(days)), (n_around - 1) * 4 // 5 - n_around]
+    enough = 3 * usual + 2
+    enough[-1] = 2 * usual[-1] + 1  # Follow-up is cut off on the last day, so less is needed there.
+    is_one_of_few = (counts >= 5) & (10 * counts >= counts.sum())
+    stands_out = (counts >= enough) | (2 * counts >= n_patients) | is_one_of_few
+    return set(days[stands_out & (counts >= min(3, max(n_patients, 2)))].tolist())
 
 
 def is_by_the_month(shared: Mapping[int, int]) -> bool:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from hvti_assets.errors import HvtiError, listing, nearest
 from hvti_assets.export.pseudonymising import dates, risks
 from hvti_assets.export.pseudonymising.id_search import IdSearch
-from hvti_assets.export.pseudonymising.survey import kind_of, survey
+from hvti_assets.export.pseudonymising.survey import Survey, kind_of, survey
 from hvti_assets.names import ColumnNames
 from hvti_assets.patients.ids import TableIds
 from hvti_assets.progress import Progress
 from hvti_assets.results import TreatmentRecord
+from hvti_assets.review.streaming import column_widths
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
 
@@ -108,6 +109,7 @@ def plan_table(
     progress: Progress,
 ) -> TablePlan:
     plans, names = [], ColumnNames(column.name for column in columns)
+    widths = column_widths(table.file, [column.name for column in columns])
     with progress(f"Surveying {name}", table.n_rows, "rows") as report:
         for number, column in enumerate(columns, 1):
             if ids and column.name == ids.column:
@@ -115,7 +117,8 @@ def plan_table(
             elif search.is_in(column.name) or search.is_in(column.label):
                 plans.append(ColumnPlan(column, f"column {number}", _NAMES_A_PATIENT))
             else:
-                plans.append(_plan_column(table, column, names, ids, all_ids, search))
+                found = survey(table, column, widths[column.name], ids and ids.of_rows, search)
+                plans.append(_plan_column(found, names, ids, all_ids, search))
             report(table.n_rows * number // len(columns))
     _mark_times_from_one_day(plans)
     return TablePlan(name, ids, plans)
@@ -132,14 +135,9 @@ def _mark_times_from_one_day(plans: Sequence[ColumnPlan]) -> None:
 
 
 def _plan_column(
-    table: Opened,
-    column: Column,
-    names: ColumnNames,
-    ids: TableIds | None,
-    all_ids: set[str],
-    search: IdSearch,
+    found: Survey, names: ColumnNames, ids: TableIds | None, all_ids: set[str], search: IdSearch
 ) -> ColumnPlan:
-    found = survey(table, column, ids.of_rows if ids else None, search)
+    column = found.column
     plan = ColumnPlan(column, column.name, shared=found.shared, is_text=found.kind == "text")
     plan.n_dated_patients, plan.spaced = found.n_dated_patients, found.spaced
     plan.blank = "" if found.has_empty_text else None

@@ -4,7 +4,9 @@ Each reason is shown to the sender and to the recipient, so it has no value in i
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from datetime import date
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +20,7 @@ from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.meanings import Meaning
 from hvti_assets.review.sides import as_floats
-from hvti_assets.sources.table import Column, Mask
+from hvti_assets.sources.table import Column, Mask, from_numpy
 
 HOLDS_THE_ID = "contains the patient's id"
 KNOWN_DATE = "a date that many patients share, which would give the shift away"
@@ -102,19 +104,35 @@ def _telling_numbers(found: Survey, least_distinct: int) -> NDArray[np.float64] 
     return numbers_in(found)
 
 
+def _as_ids(values: pa.Array) -> Iterator[str]:
+    """Spell values as ids are, each when it is asked for, since a few often settle a question."""
+    return map(cache(lambda value: canonical_id(spelled(value))), values.to_pylist())
+
+
+def _if_most(answers: Iterable[str | None], n_asked: int) -> list[str]:
+    """Return the answers that are not None, or none at all once it is plain that too many are."""
+    given = []
+    for n_seen, answer in enumerate(answers, 1):
+        if answer is not None:
+            given.append(answer)
+        elif n_asked - n_seen + len(given) < _MOST * n_asked:
+            return []
+    return given
+
+
 def lists_ids(found: Survey, all_ids: set[str]) -> bool:
     """Say whether most of a column's values are some patient's id, as a donor's would be."""
     if found.kind not in ("text", "number") or not len(found.pairs):
         return False
     numbers = _telling_numbers(found, least_distinct=2)
-    values = found.pairs.values if numbers is None else pa.array(numbers)
-    sample = values[:: -(-len(values) // _COMPARED_WITH_IDS)].to_pylist()
-    others = [id for value in sample if (id := canonical_id(spelled(value))) in all_ids]
+    values = found.pairs.values if numbers is None else from_numpy(numbers)
+    sample = values[:: -(-len(values) // _COMPARED_WITH_IDS)]
+    others = _if_most((id if id in all_ids else None for id in _as_ids(sample)), len(sample))
     is_named = _REFERENCE.fits(found.column) and not any(
         one.fits(found.column) for one in (meanings.OCCASION, meanings.COUNTER, meanings.PART)
     )
     # Small numbers are some patient's id by chance, where ids count from 1.
-    return len(others) >= _MOST * len(sample) and min(map(len, others)) >= (3 if is_named else 5)
+    return bool(others) and min(map(len, others)) >= (3 if is_named else 5)
 
 
 def holds_the_id(found: Survey, ids: TableIds | None) -> bool:
@@ -124,9 +142,12 @@ def holds_the_id(found: Survey, ids: TableIds | None) -> bool:
     if ids is None or found.kind not in ("text", "number") or not len(found.pairs):
         return False
     step = -(-len(found.pairs) // _COMPARED_WITH_IDS)
-    values = [spelled(value) for value in found.pairs.values[::step].to_pylist()]
+    patients, values = found.pairs.patients[::step].tolist(), found.pairs.values[::step]
     own = []
-    for patient, value in zip(found.pairs.patients[::step].tolist(), values, strict=True):
+    spellings = map(cache(spelled), values.to_pylist())
+    for n_seen, (patient, value) in enumerate(zip(patients, spellings, strict=True)):
+        if found.kind == "number" and 2 * (n_seen - len(own)) >= len(values):
+            return False
         id, spelling = ids.ids[patient], ids.spellings[patient]
         if is_number(value) or not id:
             own += [patient] if canonical_id(value) == id else []
@@ -179,11 +200,11 @@ def _is_flag(found: Survey) -> bool:
 def _is_part_of_the_id(found: Survey, ids: TableIds) -> bool:
     """As 1015 is of 01-701-1015. So is the site, 701, which many patients share."""
     patients = found.pairs.patients[:_COMPARED_WITH_IDS].tolist()
-    parts = [canonical_id(spelled(one)) for one in found.pairs.values[: len(patients)].to_pylist()]
-    pairs = zip(patients, parts, strict=True)
-    inside = [part for patient, part in pairs if part and places_of(part, ids.ids[patient])]
+    pairs = zip(patients, _as_ids(found.pairs.values[: len(patients)]), strict=True)
+    parts = (part if part and places_of(part, ids.ids[patient]) else None for patient, part in pairs)
+    inside = _if_most(parts, len(patients))
     n_distinct = len(set(inside))
-    return len(inside) >= _MOST * len(parts) and n_distinct > 1 and n_distinct**2 > 2 * len(inside)
+    return n_distinct > 1 and n_distinct**2 > 2 * len(inside)
 
 
 def _is_free_text(found: Survey) -> bool:
@@ -282,12 +303,23 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
 
 def count_from_one_day(numbers: NDArray[np.float64], days: NDArray[np.float64]) -> Mask:
     """Say which rows of `numbers` are `days` over again, as "years since the registry began" is."""
-    numbers = np.ma.masked_invalid(numbers + 0 * days)
-    spread = (0 * numbers + days).std(axis=1)
-    strays = [(days - numbers * 365.25 / n).std(axis=1) for n in _IN_A_YEAR.values()]
+    has_both = np.isfinite(numbers) & np.isfinite(days)
+    n_both = has_both.sum(axis=1)
+
+    def centred(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        means = np.where(has_both, values, 0).sum(axis=1) / n_both
+        return np.where(has_both, values - means[:, None], 0)
+
+    def deviation(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.asarray(np.sqrt(np.square(values).sum(axis=1) / n_both))
+
+    with np.errstate(all="ignore"):
+        numbers, days = centred(numbers), centred(days)
+        spread = deviation(days)
+        strays = [deviation(days - numbers * (365.25 / n)) for n in _IN_A_YEAR.values()]
     # Years are often rounded to two decimals, or taken to have 365 days.
-    is_close = np.ma.min(np.ma.stack(strays), axis=0) <= 1.5 + spread / 500
-    return np.asarray((is_close & (spread >= 30) & (numbers.count(axis=1) >= 10)).filled(False))
+    is_close = np.min(strays, axis=0) <= 1.5 + spread / 500
+    return np.asarray(is_close & (spread >= 30) & (n_both >= 10))
 
 
 # Ages

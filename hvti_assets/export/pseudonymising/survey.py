@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,6 @@ from hvti_assets.review.keys import distinct_keys
 from hvti_assets.review.sides import as_floats
 from hvti_assets.review.streaming import (
     Rows,
-    column_widths,
     contiguous,
     is_missing,
     read_windows,
@@ -89,21 +89,20 @@ class Survey:
     """What some cell is shaped like."""
     has_empty_text: bool = False
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return kind_of(self.column)
 
 
 def survey(
-    table: Opened, column: Column, patients: NDArray[np.int32] | None, search: IdSearch
+    table: Opened, column: Column, width: int, patients: NDArray[np.int32] | None, search: IdSearch
 ) -> Survey:
     """`patients` numbers each row's. With None, each row counts as a patient."""
     kind = working_type(column.type)
     start, step = 0, table.n_rows // _SPACED_ROWS + 1
     found = Survey(column, Pairs(kind), Pairs(kind), np.full(table.n_rows // step + 1, np.nan))
     patient_days: list[Rows] = []
-    size = window_size(column_widths(table.file, [column.name])[column.name])
-    for window in read_windows(table.file, [column.name], size):
+    for window in read_windows(table.file, [column.name], window_size(width)):
         values = contiguous(window.column(0))
         rows = np.flatnonzero(~is_missing(values))
         if found.kind == "text" and len(rows) + values.null_count < len(values):
