@@ -136,8 +136,8 @@ class Arrival(ABC):
         """Return what a conversion would give as its source's checksum, without converting."""
 
     @abstractmethod
-    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
-        """With `to_compare`, it is read back when it is first opened, and not before."""
+    def convert(self, scratch: Path, progress: Progress) -> Conversion:
+        """The caller must open the result, which may not have been read back until then."""
 
     @abstractmethod
     def access(self) -> Access:
@@ -272,7 +272,7 @@ class DatasetArrival(Arrival):
                 f"The reader has changed: R read {self.current.parquet}. R keeps blank text as "
                 '"", 007 as 7 and ISO dates as text, so some differences may not be in the data.'
             )
-        alongside = {**self.alongside, self.name: replace(conversion.converted, unchecked=None)}
+        alongside = {**self.alongside, self.name: conversion.converted}
         review.add_checks(check_table(self.study, self.dataset, table, alongside))
         self._judge_opt_outs(review, table)
         if review.old:
@@ -412,7 +412,7 @@ class QueryArrival(_DerivedArrival):
         """Whether the current version is of another query or of other inputs."""
         return self.checksum() != self.dataset.registered_sha256
 
-    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress) -> Conversion:
         with self.bound("recent") as table:
             return Conversion(convert_table(table, scratch, progress, self.checksum()))
 
@@ -453,7 +453,7 @@ class FrameArrival(_DerivedArrival):
     def checksum(self) -> None:
         return None
 
-    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress) -> Conversion:
         converted = convert_table(self._table, scratch, progress, "")
         source_sha256 = self._made_from(converted.sha256)
         return Conversion(replace(converted, source_sha256=source_sha256))

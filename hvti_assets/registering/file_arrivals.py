@@ -35,7 +35,7 @@ from hvti_assets.registry.version import Keys, SourceRecord, Version
 from hvti_assets.review.findings import Gate
 from hvti_assets.review.identity import Hints
 from hvti_assets.review.report import Review
-from hvti_assets.sources.convert import convert, require_unchanged
+from hvti_assets.sources.convert import convert_to_open, require_unchanged
 from hvti_assets.sources.formats import format_of
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import ReadOptions
@@ -64,11 +64,11 @@ class _FromFile(Arrival):
     def access(self) -> Access:
         return self.table.access_from([self.delivery.path])
 
-    def convert(self, scratch: Path, progress: Progress, to_compare: bool = False) -> Conversion:
+    def convert(self, scratch: Path, progress: Progress) -> Conversion:
         started, delivery = time.time_ns(), self.delivery
         options = replace(self.options, progress=progress)
         with delivery.as_plain_file(scratch, self.options) as source:
-            converted = convert(source, scratch, options, checks_on_opening=to_compare)
+            converted = convert_to_open(source, scratch, options)
             size = float(source.stat().st_size)
             facts = FileFacts(
                 source_size=size,

@@ -346,7 +346,7 @@ def _examine(
 ) -> tuple[Conversion, Review, Review]:
     """Return the conversion, its comparison with the current version, and the whole review."""
     reused = kept.conversion() if kept else None
-    conversion = reused or arrival.convert(scratch, progress, to_compare=bool(arrival.current))
+    conversion = reused or arrival.convert(scratch, progress)
     converted = conversion.converted
     with open_converted(converted) as table:
         if kept and reused and kept.is_review_current() and not reused.facts.unsure_header:
@@ -362,7 +362,6 @@ def _examine(
             if reason := arrival.must_be_accepted(converted):
                 review.add_alarm("seen_before", reason)
             review.notes += converted.notes
-    conversion = conversion._replace(converted=replace(converted, unchecked=None))
     if conversion.facts.unsure_header:  # This comes last, since any step above may name a column.
         review = comparison = without_names(review, converted)
 
@@ -414,9 +413,6 @@ def unchanged_review(arrival: Arrival, current: Opened, notes: list[str]) -> Rev
 
 def _compare_shapes(review: Review, n_rows: int | None, n_cols: int | None) -> None:
     """Judge by the recorded counts, where the data that a table replaces cannot be opened."""
-    if n_rows and (lost := n_rows - review.rows_new) * 10 >= n_rows:
-        review.add_alarm(
-            "rows_lost", f"{lost:,} of {count(n_rows, 'row')} lost ({lost / n_rows:.0%})."
-        )
+    review.judge_rows_lost(n_rows or 0)
     if n_cols and (dropped := n_cols - review.cols_new) > 0:
         review.add_alarm("column_dropped", f"{count(dropped, 'column')} fewer than were recorded.")

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.errors import count, listing
+from hvti_assets.errors import listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import ColumnRecord, Pattern
 from hvti_assets.review import populations
@@ -201,7 +201,9 @@ def compare(
             else:
                 alarms = _compare_unmatched(review, sides, identity)
         _compare_missing(review, sides)
-        _raise_alarms(review)
+        _raise_column_alarms(review)
+        if review.judge_rows_lost(old.n_rows):  # Then it matters little in which part.
+            alarms = [alarm for alarm in alarms if alarm.name != "rows_lost"]
         review.alarms += [a for a in alarms if not set(a.columns) & set(review.cols_emptied)]
         review.alarms += populations.identifiers_added(sides, review.cols_added)
         if old.sha256 == new.sha256 and all(map(sides.same_codes, sides.pairs.values())):
@@ -271,10 +273,10 @@ def _compare_rows(review: Review, matching: Matching, identity: Identity) -> lis
     if not (review.rows_added or review.rows_removed):
         names = [name for name in names if name in changed]
     alarms += _judge_populations(sample, names, matching.key_names)
-    if review.rows_removed * 10 < sides.old.table.n_rows:
-        alarms += populations.rows_lost_in_a_part(sample, review.rows_removed, matching.n_matched)
-    has_counter_in_key = identity.origin != "declared" and len(matching.key) > 1
-    if pairs and (matching.has_ties or has_counter_in_key) and not review.key_fault:
+    alarms += populations.rows_lost_in_a_part(sample, review.rows_removed, matching.n_matched)
+    # A key that was found, and has several parts, may owe its uniqueness to a row counter.
+    may_hide_repeats = identity.origin != "declared" and len(matching.key) > 1
+    if pairs and (matching.has_ties or may_hide_repeats) and not review.key_fault:
         alarms += populations.rows_repeated(sides, identity.counters)
     return alarms
 
@@ -373,17 +375,10 @@ def _compare_missing(review: Review, sides: Sides) -> None:
             ]
 
 
-def _raise_alarms(review: Review) -> None:
-
+def _raise_column_alarms(review: Review) -> None:
     retyped = [f"{c['column']} ({c['old']} to {c['new']})" for c in review.type_changes]
     review.add_column_alarm("column_dropped", "dropped", review.cols_dropped)
     review.add_column_alarm(
         "column_retyped", "retyped", [c["column"] for c in review.type_changes], retyped
     )
     review.add_column_alarm("column_emptied", "gone wholly missing", review.cols_emptied)
-    before = review.rows_old or 0
-    lost = max(before - review.rows_new, review.rows_removed or 0)
-    if lost and lost * 10 >= before:
-        review.add_alarm(
-            "rows_lost", f"{lost:,} of {count(before, 'row')} lost ({lost / before:.0%})."
-        )

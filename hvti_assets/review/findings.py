@@ -165,6 +165,15 @@ class Findings:
             sentence = f"{count(len(columns), 'column')} {what}: {listing(shown or columns)}."
             self.alarms.append(Alarm(name, sentence, columns))
 
+    def judge_rows_lost(self, n_before: int) -> bool:
+        """Raise the alarm if a tenth of the rows are gone, and say whether they are."""
+        lost = max(n_before - self.rows_new, self.rows_removed or 0)
+        is_alarming = lost > 0 and lost * 10 >= n_before
+        if is_alarming:
+            sentence = f"{lost:,} of {count(n_before, 'row')} lost ({lost / n_before:.0%})."
+            self.add_alarm("rows_lost", sentence)
+        return is_alarming
+
     @property
     def gate(self) -> Gate | None:
         return self._gate

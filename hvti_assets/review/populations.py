@@ -119,11 +119,12 @@ def values_shifted(sample: Sample, column: Sampled, parts: Sequence[Grouping]) -
         or meanings.grows(column.column)
     ):
         return
-    words = _other_categories(sample, column)
     if column.kind == "date":
         words = _other_years(sample, column.old[~np.isnan(column.old)], new)
-    elif column.kind == "number" and not _runs_on(column):
-        words = words or _other_numbers(sample, column, parts)
+    else:
+        words = _other_categories(sample, column)
+    if not words and column.kind == "number" and not _runs_on(column):
+        words = _other_numbers(sample, column, parts)
     is_new = np.concatenate([np.zeros(sample.n_matched, bool), ~np.isnan(column.added)])
     if words and sample.n_patients(is_new, "new") >= FEW_PATIENTS:
         whose = "the new rows' values" if sample.is_matched else "its values"

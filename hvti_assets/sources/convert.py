@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,18 +107,17 @@ class Converted:
     """The Arrow file of special missing codes, if the source has any."""
     unsure_header: int | None = None
     bare_na: BareNA | None = None
-    unchecked: CheckedWriter | None = None
-    """Its writer, if the parquet is to be read back when it is opened."""
+    writer: CheckedWriter | None = None
+    """What wrote it, in this process. `open_converted` sees to it that it has been read back."""
 
 
-def convert(
-    source: Path, folder: Path, options: ReadOptions, *, checks_on_opening: bool = False
-) -> Converted:
-    """Convert `source` into a scratch folder, refusing it if it changes meanwhile.
+def convert(source: Path, folder: Path, options: ReadOptions) -> Converted:
+    """Convert `source` into a scratch folder, refusing it if it changes meanwhile."""
+    return _read_back(convert_to_open(source, folder, options))
 
-    A caller that will compare the table leaves its reading back to `open_converted`, so that one
-    decoding serves both.
-    """
+
+def convert_to_open(source: Path, folder: Path, options: ReadOptions) -> Converted:
+    """Leave the reading back to `open_converted`, so that a comparison's decoding serves both."""
     watch = _SourceWatch(source, options.progress)
     try:
         table = open_table(source, replace(options, on_hashed=watch.on_hashed))
@@ -127,12 +125,13 @@ def convert(
     except Exception:
         watch.require_unchanged()
         raise
-    if checks_on_opening:
-        return replace(_converted(table, writer, writer.sha256, watch.checksum()), unchecked=writer)
-    with ThreadPoolExecutor(1) as thread:
-        hashing = thread.submit(watch.checksum)
-        checksum = writer.check()
-    return _converted(table, writer, checksum, hashing.result())
+    return _converted(table, writer, watch.checksum())
+
+
+def _read_back(converted: Converted) -> Converted:
+    if converted.writer:
+        converted.writer.check()
+    return converted
 
 
 def convert_table(
@@ -144,16 +143,14 @@ def convert_table(
     """
     check_names(table.path, [column.name for column in table.columns])
     writer = _write(table, folder, progress, GROUP_BYTES)
-    return _converted(table, writer, writer.check(), source_sha256)
+    return _read_back(_converted(table, writer, source_sha256))
 
 
-def _converted(
-    table: SourceTable, writer: CheckedWriter, checksum: str, source_sha256: str
-) -> Converted:
+def _converted(table: SourceTable, writer: CheckedWriter, source_sha256: str) -> Converted:
     special = writer.path.with_name(_SPECIAL)
     return Converted(
         parquet=writer.path,
-        sha256=checksum,
+        sha256=writer.sha256,
         source_sha256=source_sha256,
         columns=table.columns,
         label=" ".join(table.label.split()),
@@ -163,6 +160,7 @@ def _converted(
         special=special if special.exists() else None,
         unsure_header=table.unsure_header,
         bare_na=table.bare_na,
+        writer=writer,
     )
 
 
@@ -201,7 +199,6 @@ def _open_codes(path: Path) -> pa.RecordBatchFileWriter:
 
 @contextmanager
 def open_converted(converted: Converted) -> Iterator[Opened]:
-    writer = converted.unchecked
     try:
         with ExitStack() as stack:
             source = stack.enter_context(pa.OSFile(str(converted.parquet)))
@@ -209,11 +206,9 @@ def open_converted(converted: Converted) -> Iterator[Opened]:
             special = converted.special and pa.ipc.open_file(
                 stack.enter_context(pa.OSFile(str(converted.special)))
             )
-            witness = writer.see if writer else None
+            witness = converted.writer.see if converted.writer else None
             yield Opened(file, converted.columns, converted.sha256, special, True, source, witness)
     except (pa.ArrowException, OSError, HvtiError):
-        if writer:  # A file that is not as it was written explains the error.
-            writer.check()
+        _read_back(converted)  # A file that is not as it was written explains the error.
         raise
-    if writer:
-        writer.check()
+    _read_back(converted)

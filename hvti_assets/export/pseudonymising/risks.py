@@ -201,7 +201,9 @@ def _is_part_of_the_id(found: Survey, ids: TableIds) -> bool:
     """As 1015 is of 01-701-1015. So is the site, 701, which many patients share."""
     patients = found.pairs.patients[:_COMPARED_WITH_IDS].tolist()
     pairs = zip(patients, _as_ids(found.pairs.values[: len(patients)]), strict=True)
-    parts = (part if part and places_of(part, ids.ids[patient]) else None for patient, part in pairs)
+    parts = (
+        part if part and places_of(part, ids.ids[patient]) else None for patient, part in pairs
+    )
     inside = _if_most(parts, len(patients))
     n_distinct = len(set(inside))
     return n_distinct > 1 and n_distinct**2 > 2 * len(inside)

@@ -81,6 +81,7 @@ class CheckedWriter:
         """For each row group, the digests of its columns."""
         self._seen: set[tuple[int, int]] = set()
         """The row groups and columns that another reader has shown to be sound."""
+        self._is_sound = False
         self._open_files = ExitStack()
         self._writer: pq.ParquetWriter | None = None
         self._thread = ThreadPoolExecutor(1)
@@ -152,7 +153,7 @@ class CheckedWriter:
     def see(self, start: int, rows: pa.Table) -> None:
         """Be shown rows that were read from the closed file, so that `check` need not read them."""
         first = -start
-        for group, digests in enumerate(self._digests):
+        for group, digests in enumerate(() if self._is_sound else self._digests):
             size = digests[0][0]
             for name in rows.column_names if 0 <= first <= len(rows) - size else ():
                 place, column = self.schema.get_field_index(name), rows[name].slice(first, size)
@@ -163,14 +164,12 @@ class CheckedWriter:
 
     def check(self) -> str:
         """Read the closed file back, compare it with what was written, and return its SHA-256."""
-        pa.default_memory_pool().release_unused()
         try:
-            sound = self._reads_back()
+            self._is_sound = self._is_sound or self._reads_back()
         except (pa.ArrowException, OSError) as error:
             if getattr(error, "errno", None):
                 raise
-            sound = False
-        if not sound:
+        if not self._is_sound:
             raise HvtiError(
                 "The parquet file did not read back as it was written, so nothing was "
                 "recorded. Check the disk, then try again."
@@ -178,6 +177,7 @@ class CheckedWriter:
         return self.sha256
 
     def _reads_back(self) -> bool:
+        pa.default_memory_pool().release_unused()
         with pq.ParquetFile(self.path) as file:
             metadata = file.metadata
             shape = metadata.num_rows, metadata.num_row_groups, file.schema_arrow.names
