@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Any, overload
 
 from hvti_assets.codebook.book import Codebook, codebook_of
 from hvti_assets.errors import HvtiError, IntegrityError, file_errors, warn
-from hvti_assets.export.export import export
-from hvti_assets.export.pseudonymising.job import Pseudonymising
 from hvti_assets.files.staging import private_folder
 from hvti_assets.health.changes import changes_for_record, changes_since
 from hvti_assets.health.find_keys import find_keys
@@ -811,6 +809,10 @@ class Study:
             >>> [table.file for table in study.export("for_review", "adults", at="lock1").tables]
             ['adults.xpt']
         """
+        # Every other command would wait for these to load.
+        from hvti_assets.export.export import export
+        from hvti_assets.export.pseudonymising.job import Pseudonymising
+
         if is_url(folder):
             raise HvtiError("An export goes to a folder, not to a URL. Give a new or empty one.")
         pin = self._reader.pin if at is None else self._pin(None, at)

@@ -9,24 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import (
+    as_text,
+    contiguous,
+    from_numpy,
+    is_missing,
+    is_null,
+    to_numpy,
+    working_type,
+)
 from hvti_assets.review.keys import count_key, hash_rows, key_table
 from hvti_assets.review.sample import FEW_PATIENTS, SAMPLE_ROWS
 from hvti_assets.review.sides import SpecialCodes
 from hvti_assets.review.streaming import (
     Buckets,
-    as_text,
     column_groups,
     column_widths,
-    contiguous,
-    is_missing,
-    is_null,
     read_windows,
-    to_numpy,
     window_size,
-    working_type,
 )
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, from_numpy
+from hvti_assets.sources.table import Column
 
 Patients = NDArray[np.uint64]
 """For each of some rows, a number that stands for its patient."""

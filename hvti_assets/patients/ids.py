@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Mask, contiguous, to_numpy
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.registry.config import CONFIG_NAME
@@ -21,9 +22,9 @@ from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Table, everything
 from hvti_assets.registry.version import Version
 from hvti_assets.review.identity import patient_column
-from hvti_assets.review.streaming import WINDOW_ROWS, contiguous, read_windows, to_numpy
+from hvti_assets.review.streaming import WINDOW_ROWS, read_windows
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, Mask, type_name
+from hvti_assets.sources.table import Column, type_name
 
 SETTING = f"`pipeline.patient` in {CONFIG_NAME}"
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import Rows, as_text, from_numpy, is_missing, text_array
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.patients.ids import (
     SETTING,
@@ -28,9 +29,9 @@ from hvti_assets.review import meanings
 from hvti_assets.review.findings import Findings
 from hvti_assets.review.keys import key_table, number_keys
 from hvti_assets.review.sides import as_floats
-from hvti_assets.review.streaming import Rows, as_text, is_missing, pick_rows
+from hvti_assets.review.streaming import pick_rows
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, from_numpy, text_array
+from hvti_assets.sources.table import Column
 
 _NEARLY_ALL = 0.9
 _COMPARED_BITS = 36

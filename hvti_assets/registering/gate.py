@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -21,6 +22,7 @@ from hvti_assets.registering.unsure_header import without_names
 from hvti_assets.registry.audit import Audit, account, tool_version
 from hvti_assets.registry.version import Keys, SourceRecord
 from hvti_assets.review.compare import compare, offer_cells, tables_equal
+from hvti_assets.review.findings import Opener
 from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted, open_converted
 from hvti_assets.sources.parquet.reader import Opened
@@ -346,13 +348,17 @@ def _examine(
 ) -> tuple[Conversion, Review, Review]:
     """Return the conversion, its comparison with the current version, and the whole review."""
     reused = kept.conversion() if kept else None
-    conversion = reused or arrival.convert(scratch, progress)
-    converted = conversion.converted
-    with open_converted(converted) as table:
+    with ExitStack() as stack:
+        open_old: Opener = arrival.open_current
+        if arrival.current and not reused:  # It is hashed while the conversion gets under way.
+            open_old = stack.enter_context(_begun(open_old))
+        conversion = reused or arrival.convert(scratch, progress)
+        converted = conversion.converted
+        table = stack.enter_context(open_converted(converted))
         if kept and reused and kept.is_review_current() and not reused.facts.unsure_header:
             comparison = kept.comparison
         else:
-            comparison = _compare(arrival, converted, table)
+            comparison = _compare(arrival, converted, open_old, table)
         review = Review.from_dict(comparison.to_dict())
         review.id = arrival.review_id(converted.source_sha256)
         review.stands_at(arrival.gate)
@@ -376,11 +382,26 @@ def _examine(
     return conversion, comparison, review
 
 
-def _compare(arrival: Arrival, converted: Converted, new: Opened) -> Review:
+@contextmanager
+def _begun(opener: Opener) -> Iterator[Opener]:
+    """Start to open a table on another thread, and yield what finishes that, once."""
+    with closing(ExitStack()) as files, ThreadPoolExecutor(1) as thread:
+        opening = thread.submit(lambda: files.enter_context(opener()))
+
+        @contextmanager
+        def finish() -> Iterator[Opened]:
+            table = opening.result()
+            with files.pop_all():
+                yield table
+
+        yield finish
+
+
+def _compare(arrival: Arrival, converted: Converted, open_old: Opener, new: Opened) -> Review:
     current, damage = arrival.current, None
     with ExitStack() as stack:
         try:
-            old = stack.enter_context(arrival.open_current()) if current else None
+            old = stack.enter_context(open_old()) if current else None
         except IntegrityError as error:  # A damaged version must not keep a sound one out.
             old, damage = None, error
         if old and arrival.may_repeat_current(converted.source_sha256) and tables_equal(old, new):

@@ -44,6 +44,7 @@ from hvti_assets.review.keys import count_key
 from hvti_assets.sources.convert import Converted, convert, require_unchanged
 from hvti_assets.sources.formats import open_table
 from hvti_assets.sources.parquet.r_columns import is_text, r_class
+from hvti_assets.sources.parquet.reader import parquet_file
 from hvti_assets.sources.table import Column
 
 _WHICH = ("current", "history", "all")
@@ -281,7 +282,7 @@ def _described(column: Column) -> Described:
 
 
 def _key_verdicts(parquet: Path, keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    with pq.ParquetFile(parquet) as file:
+    with parquet_file(parquet) as file:
         return {name: _verdict(file, key, name == PRIMARY) for name, key in keys.items()}
 
 

@@ -6,7 +6,7 @@ The list is a file beside the manifest, so that a push changes nothing that it h
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from hvti_assets.errors import HvtiError, file_errors
 from hvti_assets.files import disk
@@ -29,7 +29,7 @@ class KnownMirror(BaseModel, defer_build=True):
     """A path that led to it through a symbolic link, which may go when its drive does."""
 
 
-_LIST = TypeAdapter(list[KnownMirror])
+_LIST = TypeAdapter(list[KnownMirror], config=ConfigDict(defer_build=True))
 
 
 def known_mirrors(root: Path) -> list[KnownMirror]:

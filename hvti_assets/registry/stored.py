@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pydantic import BaseModel, ConfigDict, Field
 
 from hvti_assets.errors import TELL_DATA_MANAGER, IntegrityError, file_errors
@@ -23,7 +22,7 @@ from hvti_assets.registry.layout import ARCHIVE_NAME, Layout, is_dated
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.version import SCHEMA, SIDECAR, SPECIAL, Version, companion
 from hvti_assets.sources.parquet.r_columns import read_schema_csv, with_r_labels
-from hvti_assets.sources.parquet.reader import Opened, as_arrow_file
+from hvti_assets.sources.parquet.reader import Opened, as_arrow_file, parquet_file
 from hvti_assets.sources.table import Column
 
 T = TypeVar("T")
@@ -184,7 +183,7 @@ def open_parquet(
 
         try:
             source = open_file(version.parquet, version.sha256)
-            file = pq.ParquetFile(source)
+            file = parquet_file(source)
         except pa.ArrowInvalid:
             raise IntegrityError(
                 f"{version.parquet} is not a parquet file. {layout.restore_advice()}, "

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from hvti_assets.arrays import working_type
 from hvti_assets.review.matching import Matching
 from hvti_assets.review.sides import Age
-from hvti_assets.review.streaming import working_type
 from hvti_assets.sources.frame import to_pandas
 from hvti_assets.sources.parquet.reader import read_batches
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
+from hvti_assets.arrays import count_missing, is_missing, take
 from hvti_assets.errors import count, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.review.findings import CheckResult, Opener
@@ -13,11 +14,8 @@ from hvti_assets.review.sides import Pair, lost_in_cast
 from hvti_assets.review.streaming import (
     Buckets,
     column_widths,
-    count_missing,
-    is_missing,
     read_windows,
     regrouped,
-    take,
     window_size,
 )
 from hvti_assets.rules.parser import RuleError

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Rows, Values, contiguous, count_missing, from_numpy, is_missing
 from hvti_assets.errors import listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import ColumnRecord, Pattern
@@ -29,17 +30,10 @@ from hvti_assets.review.sides import (
     Sides,
     open_sides,
 )
-from hvti_assets.review.streaming import (
-    Rows,
-    Values,
-    consume_all,
-    contiguous,
-    count_missing,
-    is_missing,
-)
+from hvti_assets.review.streaming import consume_all
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import is_factor, with_levels
-from hvti_assets.sources.table import Column, from_numpy, type_name
+from hvti_assets.sources.table import Column, type_name
 
 _MORE_THAN_CHANCE = 3
 """Where no column names the patient, two patients may have the same row."""

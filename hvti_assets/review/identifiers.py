@@ -4,8 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import Values, is_missing, is_true
 from hvti_assets.review.meanings import Meaning
-from hvti_assets.review.streaming import Values, is_missing, is_true
 from hvti_assets.sources.table import Column, type_name
 
 _NAMES = {

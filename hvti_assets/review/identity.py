@@ -10,21 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Rows, contiguous, from_numpy, is_missing, is_true
 from hvti_assets.names import ColumnNames
 from hvti_assets.review import meanings
 from hvti_assets.review.keys import key_table, number_keys, part_of
 from hvti_assets.review.matching import RowKey, pair_rows
 from hvti_assets.review.sides import AGES, Age, Pair, Sides, as_floats
-from hvti_assets.review.streaming import (
-    Rows,
-    contiguous,
-    first_rows,
-    is_missing,
-    is_true,
-    pick_rows,
-    read_windows,
-)
-from hvti_assets.sources.table import Column, from_numpy, type_name
+from hvti_assets.review.streaming import first_rows, pick_rows, read_windows
+from hvti_assets.sources.table import Column, type_name
 
 KeyOrigin = Literal["declared", "define.xml", "data"]
 

@@ -9,25 +9,28 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import (
+    Rows,
+    Values,
+    byte_spans,
+    contiguous,
+    from_numpy,
+    is_fixed_width,
+    is_missing,
+    is_null,
+    is_true,
+    to_numpy,
+)
 from hvti_assets.errors import count
 from hvti_assets.names import ColumnNames
 from hvti_assets.review import streaming
 from hvti_assets.review.streaming import (
     Buckets,
-    Rows,
-    Values,
-    byte_spans,
     column_widths,
-    contiguous,
     count_windows,
-    is_missing,
-    is_null,
-    is_true,
     read_windows,
-    to_numpy,
     window_size,
 )
-from hvti_assets.sources.table import from_numpy
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NULL = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -79,7 +82,7 @@ def hash_rows(keys: pa.Table) -> NDArray[np.uint64]:
 
 def _as_words(array: pa.Array) -> NDArray[np.uint64]:
     """Reduce each value to 64 bits."""
-    if pa.types.is_primitive(array.type) and array.type.bit_width >= 8:
+    if is_fixed_width(array.type):
         return to_numpy(array, f"u{array.type.byte_width}").astype(np.uint64, copy=False)
     if pa.types.is_boolean(array.type) or pa.types.is_decimal(array.type):
         array = array.cast(pa.string())
@@ -130,6 +133,9 @@ def distinct_keys(pieces: Iterable[pa.Table]) -> pa.Table | None:
 
 
 def _without_repeats(keys: pa.Table) -> pa.Table:
+    hashes = np.sort(hash_rows(keys))
+    if np.all(hashes[1:] != hashes[:-1]):  # That is quicker to show, and proves them distinct.
+        return keys
     numbers, n_distinct = number_keys(keys)
     if n_distinct == len(keys):
         return keys

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hvti_assets.arrays import Mask, Rows, Values, from_numpy, take, to_numpy
 from hvti_assets.review.keys import (
     count_key,
     count_parts,
@@ -27,17 +28,7 @@ from hvti_assets.review.sides import (
     lost_in_cast,
     unequal,
 )
-from hvti_assets.review.streaming import (
-    Buckets,
-    Rows,
-    Values,
-    count_windows,
-    read_windows,
-    take,
-    to_numpy,
-    window_size,
-)
-from hvti_assets.sources.table import Mask, from_numpy
+from hvti_assets.review.streaming import Buckets, count_windows, read_windows, window_size
 
 _ROW, _CONTENT = "row", "content"
 

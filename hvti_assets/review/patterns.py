@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import Mask, Rows, from_numpy
 from hvti_assets.errors import count
 from hvti_assets.results import AlarmName, Pattern
 from hvti_assets.review import meanings
@@ -24,8 +25,6 @@ from hvti_assets.review.sample import (
     distinct,
 )
 from hvti_assets.review.sides import Age
-from hvti_assets.review.streaming import Rows
-from hvti_assets.sources.table import Mask, from_numpy
 
 _FEW_VALUES = 12
 """A column with no more than this is a flag, a grade or a status."""

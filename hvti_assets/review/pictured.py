@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hvti_assets.arrays import Rows, Values, as_text, is_missing
 from hvti_assets.errors import count
 from hvti_assets.pages import charts
 from hvti_assets.results import ColumnRecord
@@ -14,7 +15,7 @@ from hvti_assets.review.changed_data import ChangedCells, ChangedData
 from hvti_assets.review.matching import Matching
 from hvti_assets.review.sample import Sample, Sampled, distinct
 from hvti_assets.review.sides import Age, Sides
-from hvti_assets.review.streaming import Rows, Values, as_text, is_missing, pick_rows
+from hvti_assets.review.streaming import pick_rows
 from hvti_assets.tables import Grid
 
 _FEW_VALUES = 12

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import Rows, from_numpy
 from hvti_assets.errors import count
 from hvti_assets.results import AlarmName
 from hvti_assets.review import meanings
@@ -24,8 +25,7 @@ from hvti_assets.review.sample import (
     distinct,
 )
 from hvti_assets.review.sides import Sides
-from hvti_assets.review.streaming import Rows, pick_rows, read_windows
-from hvti_assets.sources.table import from_numpy
+from hvti_assets.review.streaming import pick_rows, read_windows
 
 _MOST_CATEGORIES = 60
 _LEAST_OLD_ROWS = 20

@@ -15,11 +15,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Mask, Rows, contiguous, is_missing, to_numpy
 from hvti_assets.review import meanings
 from hvti_assets.review.matching import Matching
 from hvti_assets.review.sides import AGES, Age, Pair, Sides, as_floats, differences
-from hvti_assets.review.streaming import Rows, contiguous, is_missing, to_numpy
-from hvti_assets.sources.table import Column, Mask, type_name
+from hvti_assets.sources.table import Column, type_name
 
 Numbers = NDArray[np.float64]
 Kind = Literal["number", "date", "text"]

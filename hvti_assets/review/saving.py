@@ -15,11 +15,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from hvti_assets.arrays import as_text
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.private_file import private_draft, require_free
 from hvti_assets.review.changed_data import CELL_HEADINGS, ChangedCells, ChangedData, free_names
 from hvti_assets.review.sides import Age
-from hvti_assets.review.streaming import as_text
 from hvti_assets.sources.parquet.r_columns import FORMULA
 
 _MARK = "hvti changes"

@@ -13,30 +13,35 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import (
+    Mask,
+    Rows,
+    Values,
+    contiguous,
+    count_missing,
+    from_numpy,
+    is_missing,
+    is_null,
+    is_true,
+    is_valid,
+    to_numpy,
+    working_type,
+)
 from hvti_assets.names import ColumnNames
 from hvti_assets.review.streaming import (
     THREADS,
     Buckets,
     Picker,
-    Rows,
-    Values,
     column_groups,
     column_widths,
     consume_all,
-    contiguous,
-    count_missing,
     count_windows,
-    is_missing,
-    is_null,
-    is_true,
     pick_rows,
     read_windows,
-    to_numpy,
     window_size,
-    working_type,
 )
-from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, Mask, from_numpy, type_name
+from hvti_assets.sources.parquet.reader import Opened, parquet_file
+from hvti_assets.sources.table import Column, type_name
 
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""
@@ -89,7 +94,8 @@ class Pair(NamedTuple):
     def in_common_type(self, age: Age, values: Values) -> Values:
         if age == self.typeless:
             return pa.nulls(len(values), self.common_type)
-        return values.cast(self.common_type, safe=False)
+        kind = self.common_type
+        return values if values.type == kind else values.cast(kind, safe=False)
 
 
 class Differences(NamedTuple):
@@ -101,16 +107,19 @@ def differences(pair: Pair, old: Values, new: Values) -> Differences:
     """Compare the values of matched rows."""
     if pair.typeless:
         return Differences(np.flatnonzero(~(is_missing(old) & is_missing(new))), _NO_ROWS)
-    if old.type == new.type and old.equals(new):
+    is_float = pa.types.is_floating(pair.common_type)
+    if not is_float and old.type == new.type and old.equals(new):
         return Differences(_NO_ROWS, _NO_ROWS)
     old, new = contiguous(old), contiguous(new)
     before, after = pair.in_common_type("old", old), pair.in_common_type("new", new)
     changed = lost_in_cast(old, before) | lost_in_cast(new, after)
-    if not pa.types.is_floating(before.type):
+    if not is_float:
         return Differences(np.flatnonzero(changed | unequal(before, after)), _NO_ROWS)
-    bits = f"u{before.type.byte_width}"
-    may_differ = to_numpy(before, bits) != to_numpy(after, bits)
-    rows = np.flatnonzero(may_differ | (is_null(before) ^ is_null(after)))
+    bits, had = f"u{before.type.byte_width}", is_valid(before)
+    may_differ = (to_numpy(before, bits) != to_numpy(after, bits)) & had | (had ^ is_valid(after))
+    if not (may_differ.any() or changed.any()):
+        return Differences(_NO_ROWS, _NO_ROWS)
+    rows = np.flatnonzero(may_differ)
     then, now = (as_floats(values.take(from_numpy(rows))) for values in (before, after))
     differ = (then != now) & ~(np.isnan(then) & np.isnan(now))
     rows, close = rows[differ], _within_rounding(then[differ], now[differ])
@@ -300,9 +309,7 @@ class Side:
         if self.table.source is None:
             return self.table.file
         if not hasattr(self._readers, "file"):
-            self._readers.file = pq.ParquetFile(
-                self.table.source, metadata=self.table.file.metadata, pre_buffer=False
-            )
+            self._readers.file = parquet_file(self.table.source, self.table.file.metadata)
         return self._readers.file
 
     def windows(self, columns: Sequence[str], coded: Sequence[str] = ()) -> Iterator[pa.Table]:
@@ -310,7 +317,9 @@ class Side:
         uncounted = [name for name in columns if name not in self.missing]
         missing = Counter(dict.fromkeys(uncounted, 0))
         picker = None if self._sampled_rows is None else Picker(self._sampled_rows)
-        for window, rows in enumerate(read_windows(self._reader(), columns, self.size)):
+        # Groups of columns are read in threads of ours, and Arrow's would only add memory.
+        windows = read_windows(self._reader(), columns, self.size, use_threads=False)
+        for window, rows in enumerate(windows):
             if self.table.witness:
                 self.table.witness(window * self.size, rows)
             if picker:
@@ -342,7 +351,8 @@ class Sides(NamedTuple):
 
     def groups(self, pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
         """Divide columns into as many as can be read at once."""
-        n_rows = min(self.new.size, max(self.old.table.n_rows, self.new.table.n_rows))
+        # A long table has two windows in memory, since rows wait in one for the next.
+        n_rows = min(2 * self.new.size, max(self.old.table.n_rows, self.new.table.n_rows))
         for group in column_groups([self.widths[pair.new.name] for pair in pairs], n_rows):
             yield pairs[group]
 

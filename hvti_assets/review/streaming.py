@@ -1,4 +1,4 @@
-"""Work through large tables in bounded memory: arrays, windows, buckets and threads."""
+"""Work through large tables in bounded memory: windows, buckets and threads."""
 
 import tempfile
 from array import array
@@ -7,27 +7,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from threading import Event, Lock
-from typing import IO, Any, Self, TypeAlias, TypeVar
+from typing import IO, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from numpy.typing import DTypeLike, NDArray
 
+from hvti_assets.arrays import Rows, contiguous, from_numpy, take, working_type
 from hvti_assets.errors import file_errors
 from hvti_assets.sources.parquet.reader import read_batches
-from hvti_assets.sources.table import Bytes, Mask, from_numpy
-
-Rows = NDArray[np.int64]
-Values: TypeAlias = pa.Array | pa.ChunkedArray
-
-_WORKING_TYPES = {
-    pa.null(): pa.bool_(),
-    pa.float16(): pa.float32(),
-    pa.string_view(): pa.large_string(),
-    pa.binary_view(): pa.large_binary(),
-}
 
 _T = TypeVar("_T")
 
@@ -42,127 +30,6 @@ _SAMPLE_ROWS = 256
 HELD_BYTES = 40 << 20
 
 _FEW_BUCKETS = 3
-
-
-# Arrow's arrays as NumPy's, without a copy
-#
-# Arrow's own conversions, and any Python value given to one of its functions, import pandas. That
-# takes longer than the whole review of a small table.
-
-
-def to_numpy(values: Values, dtype: DTypeLike) -> NDArray[Any]:
-    """View values of a fixed width. What lies under a null is arbitrary."""
-    array = contiguous(values)
-    if not len(array):
-        return np.empty(0, dtype)
-    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
-
-
-def contiguous(values: Values) -> pa.Array:
-    if isinstance(values, pa.Array):
-        return values
-    if not len(values):
-        return pa.nulls(0, values.type)
-    return values.chunk(0) if values.num_chunks == 1 else pa.concat_arrays(values.chunks)
-
-
-def is_true(values: Values) -> Mask:
-    """Return where logical values are true, and not false or null."""
-    array = contiguous(values)
-    if not len(array):
-        return np.zeros(0, bool)
-    if array.null_count:
-        array = pc.and_kleene(array, array.is_valid())
-    packed = np.frombuffer(array.buffers()[1], np.uint8)
-    bits = np.unpackbits(packed, count=array.offset + len(array), bitorder="little")
-    return bits[array.offset :].view(bool)
-
-
-def is_null(values: Values) -> Mask:
-    return is_true(values.is_null()) if values.null_count else np.zeros(len(values), bool)
-
-
-def _is_text(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def is_missing(values: Values) -> Mask:
-    """Return where there is a null, a NaN or, as SAS counts it, blank text."""
-    if _is_text(values.type):
-        return _is_blank(contiguous(values))
-    return is_true(values.is_null(nan_is_null=True))
-
-
-def _is_blank(text: pa.Array) -> Mask:
-    data, starts, lengths = byte_spans(text)
-    blank: Mask = is_null(text) | (lengths == 0)
-    if len(data):  # Only text that starts with a space needs a closer look.
-        rows = np.flatnonzero(~blank & (data.take(starts, mode="clip") <= ord(" ")))
-        blank[rows] = is_true(pc.ascii_is_space(text.take(from_numpy(rows))))
-    return blank
-
-
-def byte_spans(array: pa.Array) -> tuple[Bytes, NDArray[Any], NDArray[Any]]:
-    """Return the bytes of text or binary values, and where each starts, and its length."""
-    if not len(array):
-        return np.empty(0, np.uint8), np.empty(0, int), np.empty(0, int)
-    is_large = array.type in (pa.large_string(), pa.large_binary())
-    _, offsets, data = array.buffers()
-    ends = np.frombuffer(offsets, np.int64 if is_large else np.int32, array.offset + len(array) + 1)
-    ends = ends[array.offset :]
-    used = np.frombuffer(data or b"", np.uint8, ends[-1])[ends[0] :]
-    return used, ends[:-1] - ends[0], np.diff(ends)
-
-
-def count_missing(values: pa.ChunkedArray) -> int:
-    if _is_text(values.type):
-        return int(np.count_nonzero(is_missing(values)))
-    if pa.types.is_floating(values.type):
-        return int(values.null_count + sum(map(_count_nans, values.chunks)))
-    return int(values.null_count)
-
-
-def _count_nans(array: pa.Array) -> int:
-    greatest = to_numpy(array, f"f{array.type.byte_width}").max(initial=0)
-    return int(pc.is_nan(array).true_count) if np.isnan(greatest) else 0
-
-
-def take(table: pa.Table, rows: Rows) -> pa.Table:
-    """Take rows of a table, with no copy if they follow each other."""
-    if not len(rows):
-        return table.slice(0, 0)
-    if rows[-1] - rows[0] == len(rows) - 1 and np.all(rows[1:] > rows[:-1]):
-        return table.slice(rows[0], len(rows))
-    return _copy_rows(table, rows)
-
-
-def _copy_rows(table: pa.Table, rows: Rows) -> pa.Table:
-    """Copy some rows. Where they keep their order and most are wanted, a filter is quicker."""
-    if 2 * len(rows) < len(table) or not np.all(rows[1:] > rows[:-1]):
-        return table.take(from_numpy(rows))
-    is_wanted = np.zeros(len(table), bool)
-    is_wanted[rows] = True
-    bits = pa.py_buffer(np.packbits(is_wanted, bitorder="little"))
-    wanted = pa.Array.from_buffers(pa.bool_(), len(table), [None, bits])
-    return pa.Table.from_arrays([one.filter(wanted) for one in table.columns], table.column_names)
-
-
-def as_text(values: Values) -> Values:
-    if "binary" in str(values.type):
-        spelled = [None if value is None else value.hex() for value in values.to_pylist()]
-        return pa.chunked_array([spelled], pa.string())
-    return values.cast(pa.string())
-
-
-def working_type(kind: pa.DataType) -> pa.DataType:
-    """Return the type in which all of Arrow's functions accept a column: text for a factor."""
-    if pa.types.is_dictionary(kind):
-        return working_type(kind.value_type)
-    if isinstance(kind, pa.BaseExtensionType):
-        return working_type(kind.storage_type)
-    if pa.types.is_decimal(kind) and kind.bit_width < 128:
-        return pa.decimal128(kind.precision, kind.scale)
-    return _WORKING_TYPES.get(kind, kind)
 
 
 # Threads. Arrow and NumPy let go of Python's lock as they work.
@@ -190,9 +57,12 @@ def consume_all(streams: Iterable[Iterator[_T]], use: Callable[[_T], None], thre
 # Windows: a fixed number of rows of some columns
 
 
-def read_windows(file: pq.ParquetFile, columns: Sequence[str], size: int) -> Iterator[pa.Table]:
+def read_windows(
+    file: pq.ParquetFile, columns: Sequence[str], size: int, *, use_threads: bool = True
+) -> Iterator[pa.Table]:
     """Yield `size` rows at a time, in working types. Only the last window is shorter."""
-    pieces = (pa.Table.from_batches([batch]) for batch in read_batches(file, columns))
+    batches = read_batches(file, columns, size, use_threads=use_threads)
+    pieces = (pa.Table.from_batches([batch]) for batch in batches)
     return map(_in_working_types, regrouped(pieces, size))
 
 
@@ -347,13 +217,10 @@ class Buckets:
             if first >= 0:
                 self.add(first, rows)
             return
-        if (
-            last - first > _FEW_BUCKETS
-        ):  # Otherwise Arrow would join the chunks again for each bucket.
-            rows = rows.combine_chunks()
+        rows = rows.combine_chunks()  # Otherwise Arrow would join them again for each bucket.
         for bucket, chosen in _rows_by_bucket(buckets, first, last):
             if bucket >= 0 and len(chosen):
-                self.add(bucket, _copy_rows(rows, chosen))
+                self.add(bucket, take(rows, chosen))
 
     def pieces(self, bucket: int) -> Iterator[pa.Table]:
         """Yield a bucket's rows in the order in which they were added."""

@@ -30,7 +30,7 @@ _OUTCOMES = {
     "n_other_events": "Other events",
     "n_event_missing": "Event status missing",
 }
-_NOT_XML = re.compile(r"[^ -~\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_XML = re.compile(r"[\0-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 Line = tuple[str, bool]  # its text, and whether it is bold
 

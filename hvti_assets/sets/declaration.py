@@ -34,7 +34,7 @@ from hvti_assets.registry.version import Version
 
 _WIDTH = 80
 _BREAKS = "\n\u2028\u2029"
-_UNPRINTABLE = r"[^\n -~\xa0-\ud7ff\ue000-\ufefe\uff00-\ufffd]"
+_UNPRINTABLE = r"[\0-\t\v-\x1f\x7f-\x9f\ud800-\udfff\ufeff\ufffe-\U0010ffff]"
 _NEEDS_ESCAPES = re.compile(f"{_UNPRINTABLE}| [{_BREAKS}]")
 _ESCAPED = re.compile(rf'{_UNPRINTABLE}|[{_BREAKS}"\\]')
 _ESCAPES = dict(zip('\0\a\b\t\n\v\f\r\x1b"\\\x85\u2028\u2029', '0abtnvfre"\\NLP', strict=True))

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hvti_assets.errors import DeclarationError, HvtiError
 from hvti_assets.files.staging import private_folder
@@ -18,7 +17,7 @@ from hvti_assets.review.sides import as_floats, open_sides
 from hvti_assets.sets.declaration import AnalysisSet, Declaration, declared_set
 from hvti_assets.sets.moves import Cutting, moves_between
 from hvti_assets.sets.selection import require_columns, require_expected, select_rows
-from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.parquet.reader import Opened, parquet_file
 from hvti_assets.sources.table import Column
 
 _COUNTS = ("rows_old", "rows_new", "entered", "left", "events_old", "events_new", "events_undone")
@@ -76,7 +75,7 @@ def _cut_members(declared: AnalysisSet, parent: Opened, target: Path) -> dict[st
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Opened]:
-    with pa.OSFile(str(path)) as source, pq.ParquetFile(source) as file:
+    with pa.OSFile(str(path)) as source, parquet_file(source) as file:
         columns = [Column.from_field(field) for field in file.schema_arrow]
         yield Opened(file, columns, path.name, None, knows_special=False, source=source)
 

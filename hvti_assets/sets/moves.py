@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from hvti_assets.arrays import Rows, from_numpy, is_true, to_numpy, working_type
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import MoveRecord
@@ -14,12 +15,11 @@ from hvti_assets.review import streaming
 from hvti_assets.review.identity import patient_column
 from hvti_assets.review.keys import count_parts, key_table, number_keys, part_of
 from hvti_assets.review.sides import AGES, Age, Pair
-from hvti_assets.review.streaming import Buckets, Rows, is_true, to_numpy, working_type
+from hvti_assets.review.streaming import Buckets
 from hvti_assets.rules.parser import RuleError
 from hvti_assets.rules.rule import compile_rule
 from hvti_assets.sets.declaration import Declaration
 from hvti_assets.sources.parquet.reader import Opened, read_batches
-from hvti_assets.sources.table import from_numpy
 
 # A row's fate is to be kept, or the number of the rule that excludes it. A patient's is the least
 # of their rows' fates.

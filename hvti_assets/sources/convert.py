@@ -7,14 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.access import create_private
 from hvti_assets.files.fingerprint import Stamp, ends_sha256, fresh_stamp, sha256, stamp_is_proof
 from hvti_assets.progress import Progress
 from hvti_assets.sources.formats import format_of, open_table
-from hvti_assets.sources.parquet.reader import Opened
+from hvti_assets.sources.parquet.reader import Opened, parquet_file
 from hvti_assets.sources.parquet.writer import GROUP_BYTES, CheckedWriter
 from hvti_assets.sources.table import (
     SPECIAL_SCHEMA,
@@ -202,7 +201,7 @@ def open_converted(converted: Converted) -> Iterator[Opened]:
     try:
         with ExitStack() as stack:
             source = stack.enter_context(pa.OSFile(str(converted.parquet)))
-            file = stack.enter_context(pq.ParquetFile(source))
+            file = stack.enter_context(parquet_file(source))
             special = converted.special and pa.ipc.open_file(
                 stack.enter_context(pa.OSFile(str(converted.special)))
             )

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import from_numpy
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.sources.table import (
     DAY_US,
@@ -19,7 +20,6 @@ from hvti_assets.sources.table import (
     ColumnType,
     ReadOptions,
     declared_types,
-    from_numpy,
     refusal,
 )
 

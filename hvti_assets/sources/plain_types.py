@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from hvti_assets.arrays import decoded
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.table import DAY_US, Column, decoded, type_name
+from hvti_assets.sources.table import DAY_US, Column, type_name
 
 _FIRST_DAY = (date.min - date(1970, 1, 1)).days
 _LAST_DAY = (date.max - date(1970, 1, 1)).days

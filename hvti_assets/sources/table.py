@@ -7,14 +7,12 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import OnHashed
@@ -28,8 +26,6 @@ BareNA = Literal["text", "missing", "unshown"]
 """What an unquoted NA among a delimited file's text is. `unshown` if nothing in the file says."""
 
 Value = float | str
-Bytes = NDArray[np.uint8]
-Mask = NDArray[np.bool_]
 
 DEFAULT_FUZZ = 1e-12
 """How far a number may lie from a code or a range and still match it, in SAS."""
@@ -60,39 +56,6 @@ _TYPE_NAMES = (
     (pa.types.is_time, "time"),
     (pa.types.is_duration, "duration"),
 )
-
-
-# Arrow's arrays, made without `pa.array`, which imports pandas
-#
-# That takes longer than the whole conversion or review of a small table.
-
-
-def from_numpy(
-    values: NDArray[Any], kind: pa.DataType | None = None, missing: Mask | None = None
-) -> pa.Array:
-    """Wrap values without a copy. If `kind` is given, they are already in its units."""
-    if kind is None:
-        kind = pa.from_numpy_dtype(values.dtype)
-    validity = None
-    if missing is not None and missing.any():
-        validity = pa.py_buffer(np.packbits(~missing, bitorder="little"))
-    data = pa.py_buffer(np.ascontiguousarray(values))
-    return pa.Array.from_buffers(kind, len(values), [validity, data])
-
-
-def binary_array(values: Sequence[bytes]) -> pa.BinaryArray:
-    offsets = np.fromiter(accumulate(map(len, values), initial=0), np.int32, len(values) + 1)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
-    return pa.Array.from_buffers(pa.binary(), len(values), buffers)
-
-
-def text_array(values: Sequence[str]) -> pa.StringArray:
-    return binary_array([value.encode() for value in values]).view(pa.string())
-
-
-def decoded(values: pa.Array) -> pa.Array:
-    """Return a dictionary array's plain values, and any other array as it is."""
-    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
 # Settings

@@ -32,7 +32,7 @@ def test_only_its_review_id_accepts_a_held_file_and_it_is_converted_once(start, 
     (request,) = dagster.tick().run_requests
     held = dagster.check(BUILT, WAITING)
     assert hvti.open_study(root).review().id in held.description
-    monkeypatch.setattr(file_arrivals, "convert", None)
+    monkeypatch.setattr(file_arrivals, "convert_to_open", None)
 
     assert not dagster.materialize().success
     dagster.launch(request)  # Re-execute keeps a run's tags.

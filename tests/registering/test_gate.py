@@ -95,7 +95,7 @@ def test_accepting_converts_nothing_again(study, monkeypatch):
         missing_user_values={"Age": ["A"]},
     )
     review = held(study)
-    monkeypatch.delattr(file_arrivals, "convert")
+    monkeypatch.delattr(file_arrivals, "convert_to_open")
     study.register("built", accept=review.id)
     monkeypatch.undo()
     assert list(study.special_missing("built")["code"]) == [".A"]

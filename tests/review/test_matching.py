@@ -136,9 +136,9 @@ def test_an_equal_column_with_its_rows_renamed_has_changed():
 def test_a_column_stored_as_the_same_bytes_is_not_decoded(monkeypatch):
     decoded, read_batches = set(), streaming.read_batches
 
-    def noting(file, columns):
+    def noting(file, columns, *rows, **options):
         decoded.update(columns)
-        return read_batches(file, columns)
+        return read_batches(file, columns, *rows, **options)
 
     monkeypatch.setattr(streaming, "read_batches", noting)
     table = {"id": [1, 2], "same": [1.5, None], "x": [1, 2]}

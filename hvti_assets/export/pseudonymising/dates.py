@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from hvti_assets.review.streaming import Rows, is_null, is_true, to_numpy
-from hvti_assets.sources.table import Mask, from_numpy
+from hvti_assets.arrays import Mask, Rows, from_numpy, is_null, is_true, to_numpy
 
 NO_DAY = np.iinfo(np.int32).min
 """Stands for a missing date, among days that count from 1970."""

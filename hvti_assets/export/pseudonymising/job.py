@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from hvti_assets.arrays import contiguous
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.export.pseudonymising import risks
 from hvti_assets.export.pseudonymising.id_search import IdSearch
@@ -49,7 +50,7 @@ from hvti_assets.registry.table import Table, everything
 from hvti_assets.registry.version import Version
 from hvti_assets.results import Records, TreatmentRecord
 from hvti_assets.review import meanings
-from hvti_assets.review.streaming import WINDOW_ROWS, contiguous, read_windows
+from hvti_assets.review.streaming import WINDOW_ROWS, read_windows
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.tables import Part
 

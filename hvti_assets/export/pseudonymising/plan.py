@@ -109,6 +109,7 @@ def plan_table(
     progress: Progress,
 ) -> TablePlan:
     plans, names = [], ColumnNames(column.name for column in columns)
+    patients = ids.of_rows if ids else None
     widths = column_widths(table.file, [column.name for column in columns])
     with progress(f"Surveying {name}", table.n_rows, "rows") as report:
         for number, column in enumerate(columns, 1):
@@ -117,7 +118,7 @@ def plan_table(
             elif search.is_in(column.name) or search.is_in(column.label):
                 plans.append(ColumnPlan(column, f"column {number}", _NAMES_A_PATIENT))
             else:
-                found = survey(table, column, widths[column.name], ids and ids.of_rows, search)
+                found = survey(table, column, widths[column.name], patients, search)
                 plans.append(_plan_column(found, names, ids, all_ids, search))
             report(table.n_rows * number // len(columns))
     _mark_times_from_one_day(plans)

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import Rows, contiguous, from_numpy, is_missing, to_numpy, working_type
 from hvti_assets.errors import HvtiError
 from hvti_assets.export.pseudonymising import dates, risks
 from hvti_assets.export.pseudonymising.plan import OLDEST_AGE, ColumnPlan, TablePlan
@@ -20,27 +21,15 @@ from hvti_assets.progress import Progress
 from hvti_assets.review.sides import SpecialCodes
 from hvti_assets.review.streaming import (
     Buckets,
-    Rows,
     column_widths,
-    contiguous,
     count_windows,
-    is_missing,
     read_windows,
-    to_numpy,
     window_size,
-    working_type,
 )
 from hvti_assets.sources.convert import convert_table, open_converted
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import is_factor, with_levels
-from hvti_assets.sources.table import (
-    SPECIAL_SCHEMA,
-    Chunk,
-    Column,
-    LabelRules,
-    SourceTable,
-    from_numpy,
-)
+from hvti_assets.sources.table import SPECIAL_SCHEMA, Chunk, Column, LabelRules, SourceTable
 
 _LETTER_CODE = r"^\.[A-Za-z_]$"
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Mask, from_numpy
 from hvti_assets.export.pseudonymising import dates
 from hvti_assets.export.pseudonymising.survey import Survey
 from hvti_assets.patients.ids import TableIds, canonical_id, is_number, places_of, spelled
@@ -20,7 +21,7 @@ from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.meanings import Meaning
 from hvti_assets.review.sides import as_floats
-from hvti_assets.sources.table import Column, Mask, from_numpy
+from hvti_assets.sources.table import Column
 
 HOLDS_THE_ID = "contains the patient's id"
 KNOWN_DATE = "a date that many patients share, which would give the shift away"
@@ -143,7 +144,7 @@ def holds_the_id(found: Survey, ids: TableIds | None) -> bool:
         return False
     step = -(-len(found.pairs) // _COMPARED_WITH_IDS)
     patients, values = found.pairs.patients[::step].tolist(), found.pairs.values[::step]
-    own = []
+    own: list[int] = []
     spellings = map(cache(spelled), values.to_pylist())
     for n_seen, (patient, value) in enumerate(zip(patients, spellings, strict=True)):
         if found.kind == "number" and 2 * (n_seen - len(own)) >= len(values):

@@ -9,22 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Rows, contiguous, from_numpy, is_missing, to_numpy, working_type
 from hvti_assets.export.pseudonymising import dates
 from hvti_assets.export.pseudonymising.id_search import IdSearch
 from hvti_assets.review.identifiers import identifier_among
 from hvti_assets.review.keys import distinct_keys
 from hvti_assets.review.sides import as_floats
-from hvti_assets.review.streaming import (
-    Rows,
-    contiguous,
-    is_missing,
-    read_windows,
-    to_numpy,
-    window_size,
-    working_type,
-)
+from hvti_assets.review.streaming import read_windows, window_size
 from hvti_assets.sources.parquet.reader import Opened
-from hvti_assets.sources.table import Column, from_numpy, type_name
+from hvti_assets.sources.table import Column, type_name
 
 _MOST_PAIRS = 20_000
 _SPACED_ROWS = 500

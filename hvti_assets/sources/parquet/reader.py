@@ -10,17 +10,10 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hvti_assets.arrays import decoded
 from hvti_assets.sources.parquet.r_columns import with_r_labels
 from hvti_assets.sources.plain_types import Recoder, factor_type, is_factor, with_levels
-from hvti_assets.sources.table import (
-    CHUNK_BYTES,
-    Chunk,
-    Column,
-    ReadOptions,
-    SourceTable,
-    decoded,
-    refusal,
-)
+from hvti_assets.sources.table import CHUNK_BYTES, Chunk, Column, ReadOptions, SourceTable, refusal
 
 _MAX_CHUNK_ROWS = 1 << 17
 
@@ -61,14 +54,30 @@ def as_arrow_file(file: BinaryIO) -> pa.NativeFile:
         return pa.OSFile(file.name if os.name == "nt" else f"/dev/fd/{file.fileno()}")
 
 
+def parquet_file(
+    source: Path | pa.NativeFile, metadata: pq.FileMetaData | None = None
+) -> pq.ParquetFile:
+    """Open a file to be streamed. By default Arrow would first fetch all that is asked for."""
+    return pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
+
+
 def read_batches(
-    file: pq.ParquetFile, columns: Sequence[str] | None = None
+    file: pq.ParquetFile,
+    columns: Sequence[str] | None = None,
+    rows: int | None = None,
+    *,
+    use_threads: bool = True,
 ) -> Iterator[pa.RecordBatch]:
-    """Stream a parquet file in bounded memory, a row group at a time."""
+    """Stream a parquet file in bounded memory.
+
+    Give `rows` if so many are known to fit. Otherwise no batch is larger than a row group.
+    """
+    groups = range(file.num_row_groups)
+    spans = [list(groups)] if rows and groups else [[index] for index in groups]
     width = len(file.schema_arrow if columns is None else columns)
-    rows = min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // (16 * max(width, 1))))
-    for index in range(file.num_row_groups):
-        for batch in file.iter_batches(rows, [index], columns):
+    rows = rows or min(_MAX_CHUNK_ROWS, max(1, CHUNK_BYTES // (16 * max(width, 1))))
+    for span in spans:
+        for batch in file.iter_batches(rows, span, columns, use_threads):
             # A name with a dot also selects the columns that it is a prefix of.
             yield batch if columns is None else batch.select(list(columns))
 

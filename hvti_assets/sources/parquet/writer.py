@@ -5,22 +5,26 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
+from hvti_assets.arrays import byte_spans, decoded, is_fixed_width, is_valid, to_numpy
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import HashingWriter
 from hvti_assets.sources.parquet.r_columns import schema_for
+from hvti_assets.sources.parquet.reader import parquet_file
 from hvti_assets.sources.plain_types import Recoder, is_factor
-from hvti_assets.sources.table import Column, decoded
+from hvti_assets.sources.table import Column
 
-GROUP_BYTES = 80 << 20
-"""The least that a row group holds. Its writer and its readers keep a record of every column of
-every group in memory, so a master needs large groups."""
+GROUP_BYTES = 64 << 20
+"""The least that a large table's row groups hold. Its writer and its readers keep a record of every
+column of every group in memory, so a master needs large groups."""
+_FIRST_GROUP_BYTES = 16 << 20
+"""The first groups are smaller, so that encoding starts early."""
 
 _SAMPLE_ROWS = 1024
 _DICTIONARY_BYTES = 1 << 20
@@ -30,36 +34,36 @@ _CHECKED_BYTES = 2 << 20
 """How much of a row group is read back at a time: little enough to stay in the cache."""
 
 
-def _column_digest(column: pa.ChunkedArray) -> tuple[int, int]:
-    """Return the row count and a checksum of the values and of where the nulls are."""
-    digest = xxh3_64()
-    for part in _contents(column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()):
-        digest.update(part)
-    return len(column), digest.intdigest()
+class _Digest:
+    """A checksum of a column's values and of where its nulls are.
 
+    It does not depend on how the rows are divided into arrays, or on what lies under a null.
+    """
 
-def _contents(array: pa.Array) -> Iterator[Any]:
-    """Yield an array as bytes that do not depend on its offset or on what lies under its nulls."""
-    array = decoded(array)
-    if array.null_count == len(array):
-        yield b"null"
-        return
-    valid, rows = None, slice(array.offset, array.offset + len(array))
-    if array.null_count:
-        valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")[rows]
-        yield np.packbits(valid)
-    if pa.types.is_primitive(array.type) and array.type.bit_width >= 8:
-        bits = np.frombuffer(array.buffers()[1], f"u{array.type.byte_width}", rows.stop)[rows]
-        yield bits if valid is None else bits * valid
-        return
-    if not pa.types.is_string(array.type):
-        is_bytes = "binary" in str(array.type)
-        array = array.cast(pa.binary() if is_bytes else pa.string()).view(pa.string())
-    array = array.drop_null() if array.null_count else array
-    _, offsets, data = array.buffers()
-    ends = np.frombuffer(offsets, np.int32, len(array) + 1, array.offset * 4)
-    yield ends - ends[0]
-    yield data.slice(ends[0], ends[-1] - ends[0]) if data else b""
+    def __init__(self) -> None:
+        self.n_rows = 0
+        self._valid, self._lengths, self._values = xxh3_64(), xxh3_64(), xxh3_64()
+
+    @property
+    def result(self) -> tuple[int, ...]:
+        parts = self._valid, self._lengths, self._values
+        return self.n_rows, *(part.intdigest() for part in parts)
+
+    def add(self, array: pa.Array) -> None:
+        array = decoded(array)
+        self.n_rows += len(array)
+        if not len(array) or pa.types.is_null(array.type):
+            return
+        self._valid.update(valid := is_valid(array).view(np.uint8).data)
+        if is_fixed_width(array.type):
+            bits = to_numpy(array, f"u{array.type.byte_width}")
+            self._values.update((bits * valid if array.null_count else bits).data)
+            return
+        if not pa.types.is_string(array.type):
+            array = array.cast(pa.binary() if "binary" in str(array.type) else pa.string())
+        data, _, lengths = byte_spans(array.drop_null() if array.null_count else array)
+        self._lengths.update(lengths.astype(np.int32, copy=False).data)
+        self._values.update(data.data)
 
 
 class CheckedWriter:
@@ -76,11 +80,10 @@ class CheckedWriter:
             if is_factor(column.type) and column.levels is not None
         }
         self._waiting: list[pa.RecordBatch] = []
-        self._waiting_bytes = 0
-        self._digests: list[list[tuple[int, int]]] = []
-        """For each row group, the digests of its columns."""
-        self._seen: set[tuple[int, int]] = set()
-        """The row groups and columns that another reader has shown to be sound."""
+        self._waiting_bytes = self._written_bytes = 0
+        self._written = [_Digest() for _ in columns]
+        self._read = [_Digest() for _ in columns]
+        """Of the latest reading of each column from the closed file, as far as it has come."""
         self._is_sound = False
         self._open_files = ExitStack()
         self._writer: pq.ParquetWriter | None = None
@@ -97,18 +100,21 @@ class CheckedWriter:
             arrays[place] = factor.recode(arrays[place])
         batch = pa.record_batch(arrays, schema=self.schema)
         if batch.num_rows:
+            for digest, array in zip(self._written, batch.columns, strict=True):
+                digest.add(array)
             self._waiting.append(batch)
             self._waiting_bytes += batch.nbytes + batch.num_rows * 8
             self.n_rows += batch.num_rows
-            if self._waiting_bytes >= self._group_bytes:
+            enough = min(self._group_bytes, max(_FIRST_GROUP_BYTES, self._written_bytes // 3))
+            if self._waiting_bytes >= enough:
                 self._write_group()
 
     def _write_group(self) -> None:
         group = pa.Table.from_batches(self._waiting, self.schema)
-        self._digests.append([_column_digest(column) for column in group.columns])
         self._await_writing()
         writer = self._open(self._waiting[0])
         self._writing = self._thread.submit(writer.write_table, group, len(group))
+        self._written_bytes += self._waiting_bytes
         self._waiting, self._waiting_bytes = [], 0
 
     def _await_writing(self) -> None:
@@ -152,15 +158,18 @@ class CheckedWriter:
 
     def see(self, start: int, rows: pa.Table) -> None:
         """Be shown rows that were read from the closed file, so that `check` need not read them."""
-        first = -start
-        for group, digests in enumerate(() if self._is_sound else self._digests):
-            size = digests[0][0]
-            for name in rows.column_names if 0 <= first <= len(rows) - size else ():
-                place, column = self.schema.get_field_index(name), rows[name].slice(first, size)
-                is_as_written = column.type == self.schema.field(place).type
-                if is_as_written and _column_digest(column) == digests[place]:
-                    self._seen.add((group, place))
-            first += size
+        for name, values in zip(rows.column_names, rows.columns, strict=True):
+            place = self.schema.get_field_index(name)
+            if self._is_sound or self._has_read_back(place):
+                continue
+            if start == 0:
+                self._read[place] = _Digest()
+            if start == self._read[place].n_rows and values.type == self.schema.field(place).type:
+                for array in values.chunks:
+                    self._read[place].add(array)
+
+    def _has_read_back(self, place: int) -> bool:
+        return self._read[place].result == self._written[place].result
 
     def check(self) -> str:
         """Read the closed file back, compare it with what was written, and return its SHA-256."""
@@ -178,28 +187,32 @@ class CheckedWriter:
 
     def _reads_back(self) -> bool:
         pa.default_memory_pool().release_unused()
-        with pq.ParquetFile(self.path) as file:
-            metadata = file.metadata
-            shape = metadata.num_rows, metadata.num_row_groups, file.schema_arrow.names
-        if shape != (self.n_rows, len(self._digests), self.schema.names):
+        with parquet_file(self.path) as file:
+            metadata, names = file.metadata, file.schema_arrow.names
+        if (metadata.num_rows, names) != (self.n_rows, self.schema.names):
             return False
+        unseen = [place for place in range(len(names)) if not self._has_read_back(place)]
+        step = max(1, _CHECKED_BYTES * metadata.num_row_groups // (8 * self.n_rows or 1))
+        runs = iter([unseen[first : first + step] for first in range(0, len(unseen), step)])
         with ThreadPoolExecutor(2) as threads:
-            return all(threads.map(partial(self._matches, metadata), range(len(self._digests))))
+            return all(threads.map(partial(self._match, metadata), [runs] * 2 if unseen else []))
 
-    def _matches(self, metadata: pq.FileMetaData, group: int) -> bool:
-        digests = self._digests[group]
-        unseen = [place for place in range(len(digests)) if (group, place) not in self._seen]
-        if not unseen:
-            return True
-        step = max(1, _CHECKED_BYTES // (8 * metadata.row_group(group).num_rows))
-        with pq.ParquetFile(self.path, metadata=metadata, pre_buffer=False) as file:
-            for first in range(0, len(unseen), step):
-                places = unseen[first : first + step]
-                part = file.reader.read_row_group(group, places, use_threads=False)
-                for place, stored in zip(places, part.columns, strict=True):
-                    column = stored.cast(self.schema.field(place).type)
-                    if _column_digest(column) != digests[place] or self._lost_levels(place, column):
-                        return False
+    def _match(self, metadata: pq.FileMetaData, runs: Iterator[list[int]]) -> bool:
+        """Read back runs of columns, until this thread and the other have taken them all."""
+        with parquet_file(self.path, metadata) as file:
+            for places in runs:
+                for place in places:
+                    self._read[place] = _Digest()
+                for group in range(metadata.num_row_groups):
+                    part = file.reader.read_row_group(group, places, use_threads=False)
+                    for place, stored in zip(places, part.columns, strict=True):
+                        column = stored.cast(self.schema.field(place).type)
+                        if self._lost_levels(place, column):
+                            return False
+                        for array in column.chunks:
+                            self._read[place].add(array)
+                if not all(map(self._has_read_back, places)):
+                    return False
         return True
 
     def _lost_levels(self, place: int, column: pa.ChunkedArray) -> bool:

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.table import Bytes
+from hvti_assets.arrays import Bytes
 
 Numbers: TypeAlias = NDArray[np.float64]
 Counts: TypeAlias = NDArray[np.int64]
@@ -97,7 +97,7 @@ class SasFile(ABC):
         return {name: value for name, value in vars(self).items() if name != "_options"}
 
     @abstractmethod
-    def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
+    def fast_chunks(self, rows: int) -> Iterator["CutRows"]:
         """Yield all rows in chunks of at most `rows`, or raise FastPathError."""
 
     @abstractmethod
@@ -118,9 +118,9 @@ class Cell(NamedTuple):
 
 def column_chunks(
     blocks: Iterable[Bytes], total: int, rows: int, cells: Sequence[Cell], layout: NumberLayout
-) -> Iterator[list[Raw]]:
+) -> Iterator["CutRows"]:
     """Regroup blocks that hold `total` rows in all into chunks of columns, `rows` long."""
-    chunk = _Chunk(min(rows, total), cells, layout)
+    chunk = CutRows(min(rows, total), cells, layout)
     for block in blocks:
         while len(block):
             if not total:
@@ -128,11 +128,17 @@ def column_chunks(
             block = block[chunk.add(block) :]
             if not chunk.room:
                 total -= chunk.size
-                yield chunk.take_columns()
-                chunk = _Chunk(min(rows, total), cells, layout)
+                yield chunk
+                chunk = CutRows(min(rows, total), cells, layout)
 
 
-class _Chunk:
+def columns_of(rows: Bytes, cells: Sequence[Cell], layout: NumberLayout) -> list[Raw]:
+    cut = CutRows(len(rows), cells, layout)
+    cut.add(rows)
+    return cut.take_columns()
+
+
+class CutRows:
     """Columns that are filled from rows, a block at a time."""
 
     def __init__(self, size: int, cells: Sequence[Cell], layout: NumberLayout) -> None:
@@ -155,6 +161,7 @@ class _Chunk:
         return len(rows)
 
     def take_columns(self) -> list[Raw]:
+        """Finish the columns. It is a step of its own, so that another thread can take it."""
         columns = {cell: _trimmed(self._texts.pop(cell)) for cell in list(self._texts)}
         for run, numbers in self._numbers:
             for cell, bits in zip(run, numbers, strict=True):

@@ -7,10 +7,12 @@ from typing import BinaryIO
 
 import numpy as np
 
+from hvti_assets.arrays import Bytes
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.cells import (
     BLOCK_BYTES,
     Counts,
+    CutRows,
     FastPathError,
     Raw,
     SasFile,
@@ -36,7 +38,7 @@ from hvti_assets.sources.sas.pages import (
     scanned_runs,
 )
 from hvti_assets.sources.sas.readstat import Piece, open_view, patched
-from hvti_assets.sources.table import Bytes, ReadOptions, no_columns
+from hvti_assets.sources.table import ReadOptions, no_columns
 
 _LATIN_1 = b"\x1d"
 _KNOWN_RELEASE = b"9.0401M1"  # pyreadstat refuses some releases, and guesses the padding in others.
@@ -216,7 +218,7 @@ class DataSetFile(SasFile):
             return as_two_pages(self.path, self._header, page)
         return [self._header.span(page, page + 1)]
 
-    def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
+    def fast_chunks(self, rows: int) -> Iterator[CutRows]:
         if not self._mapped:
             raise FastPathError
         runs = scanned_runs(self.path, self._header, self._pages, self._options)

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Bytes, Mask
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.files.fingerprint import OnHashed, open_hashing
 from hvti_assets.sources.sas.cells import BLOCK_BYTES, Cell, Counts
 from hvti_assets.sources.sas.header import COPY_AGAIN, Header, damaged, unreadable
-from hvti_assets.sources.table import Bytes, Mask, refusal
+from hvti_assets.sources.table import refusal
 
 DATA, MIXED = 0x0100, 0x0200
 SKIPPED = 1

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hvti_assets.arrays import Bytes, Mask
 from hvti_assets.errors import HvtiError
-from hvti_assets.sources.sas.cells import Cell, Counts, FastPathError, Numbers, column_chunks
+from hvti_assets.sources.sas.cells import Cell, Counts, FastPathError, Numbers, columns_of
 from hvti_assets.sources.sas.header import Header, damaged, unreadable
 from hvti_assets.sources.sas.page_run import (
     ATTRIBUTES,
@@ -26,7 +27,7 @@ from hvti_assets.sources.sas.page_run import (
     require_no_zero_row,
     run_starts,
 )
-from hvti_assets.sources.table import MAX_COLUMNS, Bytes, Mask, ReadOptions, RowLayout, refusal
+from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, RowLayout, refusal
 
 _PADDING = 4
 
@@ -152,8 +153,7 @@ def _has_unusual_cell(rows: Bytes, cells: Sequence[Cell], header: Header) -> boo
 
 def _nonzero_sizes(rows: Bytes, cells: Sequence[Cell], header: Header) -> Numbers:
     numeric = [cell for cell in cells if not cell.is_text]
-    [numbers] = column_chunks([rows], len(rows), len(rows), numeric, header.order)
-    sizes = np.abs(np.array(numbers, np.float64))
+    sizes = np.abs(np.array(columns_of(rows, numeric, header.order), np.float64))
     return sizes[sizes > 0]
 
 

@@ -16,11 +16,11 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyreadstat
 
+from hvti_assets.arrays import binary_array
 from hvti_assets.errors import HvtiError
 from hvti_assets.progress import interruptible
 from hvti_assets.sources.sas.cells import Numbers, Raw, Variable, missing_values
 from hvti_assets.sources.sas.header import damaged, unreadable
-from hvti_assets.sources.table import binary_array
 
 Piece = bytes | range
 """Literal bytes, or a range of the file's bytes."""

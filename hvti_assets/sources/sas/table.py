@@ -1,5 +1,6 @@
 """A SAS file as typed, decoded chunks, cross-checked against pyreadstat."""
 
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,12 +11,16 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from hvti_assets.arrays import Bytes, from_numpy, is_valid, text_array
 from hvti_assets.errors import HvtiError
 from hvti_assets.sources.numeric_columns import SAS, Kind, numeric_columns, rounding_notes
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.catalog import kind_of, with_catalog_labels
 from hvti_assets.sources.sas.cells import (
+    Counts,
+    CutRows,
     FastPathError,
     Numbers,
     Raw,
@@ -35,13 +40,11 @@ from hvti_assets.sources.table import (
     ReadOptions,
     SourceTable,
     StartOver,
-    from_numpy,
-    text_array,
 )
 
 _CHECKED_ROWS = 64
 # Larger chunks cost memory; smaller ones cost time, since each column of each is a few calls.
-_CHUNK_BYTES = 42 << 20
+_LEAST_CHUNK_BYTES, _COLUMN_BYTES, _MOST_CHUNK_BYTES = 42 << 20, 1 << 18, 80 << 20
 _MAX_CHUNK_ROWS = 1 << 18
 _WORTH_PROCESSES, _MOST_PROCESSES = 3, 4
 _LABEL_WIDTHS = (40, 256)
@@ -51,6 +54,9 @@ _WIDER = {
     pa.float64(): "float64, the number that SAS holds",
 }
 _CODES = text_array([f".{chr(letter)}" for letter in range(128)])
+
+_Lettered = tuple[Counts, NDArray[np.int32], Bytes]
+"""The rows, the column's place and the letters of some special missing values."""
 
 
 class SasTable(SourceTable):
@@ -80,7 +86,10 @@ class SasTable(SourceTable):
         self._update_types()
         self.columns, self._catalog_notes = with_catalog_labels(path, self.columns, options)
         row_bytes = sum(v.width + 4 if v.is_text else 8 for v in variables)
-        fitting = min(_MAX_CHUNK_ROWS, max(1, _CHUNK_BYTES // row_bytes))
+        size = min(_MOST_CHUNK_BYTES, max(_LEAST_CHUNK_BYTES, _COLUMN_BYTES * len(variables)))
+        # So wide a table keeps the parquet's writer busy, and a third thread would slow that one.
+        self._reads_ahead = size < _MOST_CHUNK_BYTES or (os.cpu_count() or 1) > 2
+        fitting = min(_MAX_CHUNK_ROWS, max(1, size // row_bytes))
         # Arrow's 32-bit offsets hold 2 GB of text in a column, and decoding can triple it.
         most = (1 << 29) // max((v.width for v in variables), default=1)
         self._chunk_rows = min(options.chunk_rows or fitting, most)
@@ -111,12 +120,12 @@ class SasTable(SourceTable):
         try:
             for raw in self._checked_chunks() if self._fast else self._reference_chunks():
                 # After one column has widened, read on: the others then settle in the same pass.
-                arrays = [self._convert(index, values, start) for index, values in enumerate(raw)]
+                arrays, special = self._converted(raw, start)
                 widened |= self._update_types()
                 if widened and not start:
                     break  # Starting again costs next to nothing.
                 if not widened:
-                    yield Chunk(arrays, self._special(raw, arrays, start))
+                    yield Chunk(arrays, self._special(special, start))
                 start += len(raw[0])
         except (FastPathError, HvtiError) as error:
             if not self._is_scanned:
@@ -142,7 +151,9 @@ class SasTable(SourceTable):
     def _checked_chunks(self) -> Iterator[list[Raw]]:
         """Yield the fast path's chunks while its first and last rows and its count hold up."""
         total, start = self._file.n_rows, 0
-        for raw in _one_ahead(self._file.fast_chunks(self._chunk_rows)):
+        chunks = self._file.fast_chunks(self._chunk_rows)
+        for cut in _one_ahead(chunks) if self._reads_ahead else chunks:
+            raw = cut.take_columns()
             size = len(raw[0]) if raw else 0
             if len(raw) != len(self.columns) or not 0 < size <= total - start:
                 raise FastPathError
@@ -178,21 +189,24 @@ class SasTable(SourceTable):
                 raise damaged(self.path, "it holds fewer rows than it states")
             yield raw
 
-    def _convert(self, index: int, values: Raw, start: int) -> pa.Array:
-        if isinstance(values, np.ndarray):
-            return self._numeric[index].convert(values, start)
-        name, width = self.columns[index].name, self._file.variables[index].width
-        return self._decoder.column(values, name, width, start)
-
-    def _special(self, raw: list[Raw], arrays: list[pa.Array], start: int) -> pa.RecordBatch | None:
-        found = []
-        for index, (values, array) in enumerate(zip(raw, arrays, strict=True)):
-            if array.null_count and _may_have_letters(values, array.null_count):
+    def _converted(self, raw: list[Raw], start: int) -> tuple[list[pa.Array], list[_Lettered]]:
+        """Do all that a column needs at once, while it is in the processor's cache."""
+        arrays, found = [], []
+        for index, values in enumerate(raw):
+            if not isinstance(values, np.ndarray):
+                name, width = self.columns[index].name, self._file.variables[index].width
+                arrays.append(self._decoder.column(values, name, width, start))
+                continue
+            arrays.append(array := self._numeric[index].convert(values, start))
+            if array.null_count and _may_have_letters(values, array):
                 rows = np.flatnonzero(np.isnan(values))
                 letters = special_letters(values[rows])
                 if letters.any():
                     rows, letters = rows[letters > 0], letters[letters > 0]
                     found.append((rows, np.full(len(rows), index, np.int32), letters))
+        return arrays, found
+
+    def _special(self, found: list[_Lettered], start: int) -> pa.RecordBatch | None:
         if not found:
             return None
         rows, columns, letters = map(np.concatenate, zip(*found, strict=True))
@@ -212,14 +226,15 @@ class SasTable(SourceTable):
         ]
 
 
-def _may_have_letters(values: Numbers, n_missing: int) -> bool:
+def _may_have_letters(values: Numbers, converted: pa.Array) -> bool:
     """Rule special missings out quickly, where all the missing values are the same plain one."""
-    first = values[[np.isnan(values).argmax()]]
-    all_alike = np.count_nonzero(values.view(np.uint64) == first.view(np.uint64)) == n_missing
-    return bool(not all_alike or special_letters(first)[0])
+    row = int(is_valid(converted).argmin())
+    bits = values.view(np.uint64)
+    all_alike = np.count_nonzero(bits == bits[row]) == converted.null_count
+    return bool(not all_alike or special_letters(values[row : row + 1])[0])
 
 
-def _one_ahead(chunks: Iterator[list[Raw]]) -> Iterator[list[Raw]]:
+def _one_ahead(chunks: Iterator[CutRows]) -> Iterator[CutRows]:
     """Read each chunk on a second thread, while the one before it is being converted."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, chunks, None)

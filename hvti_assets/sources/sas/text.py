@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hvti_assets.arrays import binary_array
 from hvti_assets.errors import HvtiError, count
-from hvti_assets.sources.table import ReadOptions, binary_array, refusal
+from hvti_assets.sources.table import ReadOptions, refusal
 
 _UNDECLARED = (0, 204)
 
@@ -71,9 +72,6 @@ def codec_declared(code: int) -> str | None:
 
 def _map_non_ascii(values: pa.BinaryArray, change: Callable[[bytes], bytes]) -> pa.BinaryArray:
     """Apply `change` to the values that are not plain ASCII, once per distinct value."""
-    data = values.buffers()[2]
-    if not data or np.frombuffer(data, np.uint8).max() < 128:
-        return values
     chosen = pc.invert(pc.string_is_ascii(values.view(pa.string())))
     distinct = values.filter(chosen).dictionary_encode()
     changed = binary_array([change(value) for value in distinct.dictionary.to_pylist()])
@@ -141,6 +139,8 @@ class Decoder:
             raise self._bad_byte(what) from None
 
     def column(self, values: pa.BinaryArray, name: str, width: int, first_row: int) -> pa.Array:
+        if self._keeps_ascii and np.frombuffer(values.buffers()[2] or b"\0", np.uint8).max() < 128:
+            return values.view(pa.string())
         if self._codec == "utf-8":
             try:
                 return values.cast(pa.string())

@@ -7,21 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
+from hvti_assets.arrays import Bytes
 from hvti_assets.errors import count
 from hvti_assets.files.fingerprint import open_hashing
 from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.cells import (
     BLOCK_BYTES,
     Cell,
+    CutRows,
     FastPathError,
     Raw,
     SasFile,
     column_chunks,
+    columns_of,
 )
 from hvti_assets.sources.sas.header import COPY_AGAIN, damaged
 from hvti_assets.sources.sas.page_run import check_zero_tail, read_into, require_end, without_holes
 from hvti_assets.sources.sas.readstat import Piece, open_view
-from hvti_assets.sources.table import Bytes, ReadOptions, no_columns, refusal
+from hvti_assets.sources.table import ReadOptions, no_columns, refusal
 
 _RECORD = 80
 _SAMPLE_BYTES = 1 << 20
@@ -110,7 +113,7 @@ class TransportFile(SasFile):
             data = read_into(np.empty(len(span), np.uint8), file, self.path)
         return data.reshape(rows, self._length)
 
-    def fast_chunks(self, rows: int) -> Iterator[list[Raw]]:
+    def fast_chunks(self, rows: int) -> Iterator[CutRows]:
         checked = without_holes(self.path, self._row_blocks(), self._cells)
         return column_chunks(checked, self.n_rows, rows, self._cells, "ibm")
 
@@ -135,7 +138,7 @@ class TransportFile(SasFile):
         pieces: list[Piece] = [range(self._start), self._span(start, rows), bytes(self._length)]
         columns = readstat.read_rows(self.path, open_view(self.path, pieces), 0, rows)
         # It gives no special missing codes for this format, so they come from the bytes.
-        [from_bytes] = column_chunks([self._matrix(start, rows)], rows, rows, self._cells, "ibm")
+        from_bytes = columns_of(self._matrix(start, rows), self._cells, "ibm")
         for column, coded in zip(columns, from_bytes, strict=True):
             if isinstance(column, np.ndarray) and len(column) == rows:
                 np.copyto(column, coded, where=np.isnan(column) & np.isnan(coded))

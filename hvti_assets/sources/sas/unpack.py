@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from numba import njit
 
+from hvti_assets.arrays import Bytes, Mask
 from hvti_assets.sources.sas.cells import Counts
-from hvti_assets.sources.table import Bytes, Mask
 
 _Loop = TypeVar("_Loop", bound=Callable[..., Any])
 

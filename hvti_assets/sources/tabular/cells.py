@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.table import Mask
+from hvti_assets.arrays import Mask
 from hvti_assets.sources.tabular.fits import (
     ANYTHING,
     BLANKS,

@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from hvti_assets.arrays import Bytes, Mask
 from hvti_assets.errors import HvtiError, count
 from hvti_assets.files.fingerprint import open_hashing
-from hvti_assets.sources.table import MAX_COLUMNS, Bytes, Mask, ReadOptions, refusal
+from hvti_assets.sources.table import MAX_COLUMNS, ReadOptions, refusal
 from hvti_assets.sources.tabular.cells import Batch, Row, is_broken
 from hvti_assets.sources.tabular.fits import Marks, from_bytes
 from hvti_assets.sources.tabular.grid import GridTable

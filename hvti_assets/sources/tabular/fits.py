@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.sources.table import DAY_US, SECOND_US, Bytes, DateOrder, Mask
+from hvti_assets.arrays import Bytes, Mask
+from hvti_assets.sources.table import DAY_US, SECOND_US, DateOrder
 
 _ALL_NINES = bytes.maketrans(b"012345678", b"999999999")
 

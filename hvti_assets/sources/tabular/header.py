@@ -12,16 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from hvti_assets.arrays import Mask
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
-from hvti_assets.sources.table import (
-    ColumnType,
-    Mask,
-    ReadOptions,
-    Surroundings,
-    refusal,
-    type_name,
-)
+from hvti_assets.sources.table import ColumnType, ReadOptions, Surroundings, refusal, type_name
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, unquote
 from hvti_assets.sources.tabular.fits import Fit, Marks, has, is_value
 

@@ -116,9 +116,9 @@ def test_a_self_join_reads_only_the_columns_that_it_needs(tmp_path, monkeypatch)
     source = opened(pa.table({"id": range(100), "x": range(100), "unused": range(100)}), 7)
     read, iter_batches = set(), source.file.iter_batches
 
-    def noting(rows, groups, columns):
+    def noting(rows, groups, columns, use_threads):
         read.update(columns)
-        return iter_batches(rows, groups, columns)
+        return iter_batches(rows, groups, columns, use_threads)
 
     monkeypatch.setattr(source.file, "iter_batches", noting)
     sql = "with m as (from t) select a.id, b.x from m a join m b on a.id + 1 = b.id where a.x > 96"
