@@ -27,7 +27,7 @@ LAYERS = [
     "sources",
     "rules",
     "files",
-    "results names progress",
+    "results names progress arrays threads",
     "tables errors",
 ]
 DEPTH = {name: depth for depth, layer in enumerate(LAYERS) for name in layer.split()}

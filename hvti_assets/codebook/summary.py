@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from hvti_assets.review.identity import patient_column
 from hvti_assets.review.sample import Kind, Numbers, as_numbers
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, Labeller, number_code, type_name
+from hvti_assets.threads import one_ahead
 
 _FEW_VALUES = 12
 """A number with no more is shown as categories."""
@@ -105,14 +107,14 @@ def summarise(
     n_groups = count_distinct(opened, pooled_by) if pooled_by else opened.n_rows
     identifying = {name.lower() for name in (*patient_names, *(key if len(key) == 1 else ()))}
     summaries = []
-    for tally in tallies(opened, columns, pooled_by):
+    for tally in chain.from_iterable(one_ahead(tallies(opened, columns, pooled_by))):
         name = tally.column.name
         is_known_id = name == pooled_by or name.lower() in identifying
         identifier = "identifier" if is_known_id else _as_identifier(tally, n_groups)
-        summary = _summary(tally, identifier, counts_only)
-        if summary.withheld and summary.n_distinct is None:
-            summary.n_distinct = n_groups if name == pooled_by else count_distinct(opened, name)
-        summaries.append(summary)
+        summaries.append(_summary(tally, identifier, counts_only))
+    for one in summaries:  # Only now is the other thread done with the file.
+        if one.withheld and one.n_distinct is None:
+            one.n_distinct = n_groups if one.name == pooled_by else count_distinct(opened, one.name)
     n_patients = n_groups if patient else None
     return TableSummary(opened.n_rows, patient, n_patients, pooled_by, summaries, counts_only)
 

@@ -137,7 +137,9 @@ def _taken(
     return values.take(from_numpy(rows)), patients[rows], lots[rows]
 
 
-def tallies(opened: Opened, columns: Sequence[Column], patient: str | None) -> Iterator[Tally]:
+def tallies(
+    opened: Opened, columns: Sequence[Column], patient: str | None
+) -> Iterator[list[Tally]]:
     """Read a few columns at a time. With no `patient` column, each row is a patient."""
     widths = column_widths(opened.file, [column.name for column in columns])
     size = window_size(max(widths.values()))
@@ -165,4 +167,4 @@ def tallies(opened: Opened, columns: Sequence[Column], patient: str | None) -> I
                 lots = random.random(len(window))
                 for tally, values in zip(found, window.columns, strict=True):
                     tally.add(contiguous(values), patients, lots)
-            yield from found
+            yield found

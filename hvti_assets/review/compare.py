@@ -30,10 +30,10 @@ from hvti_assets.review.sides import (
     Sides,
     open_sides,
 )
-from hvti_assets.review.streaming import consume_all
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.plain_types import is_factor, with_levels
 from hvti_assets.sources.table import Column, type_name
+from hvti_assets.threads import consume_all
 
 _MORE_THAN_CHANCE = 3
 """Where no column names the patient, two patients may have the same row."""

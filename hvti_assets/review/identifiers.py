@@ -36,10 +36,10 @@ _SHAPES = {
 def identifier_in(column: Column, values: Values) -> str | None:
     """Say how a column looks like an identifier, from its name, its label and some values."""
     kind, present = type_name(column.type), int(np.count_nonzero(~is_missing(values)))
-    is_flag = kind == "logical" or (present >= 10 and len(pc.unique(values.drop_null())) <= 3)
-    for what, meaning in _NAMES.items():
-        if meaning.fits(column) and not is_flag:  # Such as "followed up by phone".
-            return f"named like {what}"
+    if named := next((what for what, meaning in _NAMES.items() if meaning.fits(column)), None):
+        is_flag = kind == "logical" or (present >= 10 and len(pc.unique(values.drop_null())) <= 3)
+        if not is_flag:  # Such as "followed up by phone".
+            return f"named like {named}"
     if kind == "text" and present:
         text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
         for what, shape in _SHAPES.items():

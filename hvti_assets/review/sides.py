@@ -34,7 +34,6 @@ from hvti_assets.review.streaming import (
     Picker,
     column_groups,
     column_widths,
-    consume_all,
     count_windows,
     pick_rows,
     read_windows,
@@ -42,6 +41,7 @@ from hvti_assets.review.streaming import (
 )
 from hvti_assets.sources.parquet.reader import Opened, parquet_file
 from hvti_assets.sources.table import Column, type_name
+from hvti_assets.threads import consume_all
 
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""

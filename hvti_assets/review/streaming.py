@@ -1,13 +1,12 @@
-"""Work through large tables in bounded memory: windows, buckets and threads."""
+"""Work through large tables in bounded memory: windows and buckets."""
 
 import tempfile
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from threading import Event, Lock
-from typing import IO, Self, TypeVar
+from threading import Lock
+from typing import IO, Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,6 @@ import pyarrow.parquet as pq
 from hvti_assets.arrays import Rows, contiguous, from_numpy, take, working_type
 from hvti_assets.errors import file_errors
 from hvti_assets.sources.parquet.reader import read_batches
-
-_T = TypeVar("_T")
 
 THREADS = 2
 """Each holds its own windows, so more would cost memory."""
@@ -30,28 +27,6 @@ _SAMPLE_ROWS = 256
 HELD_BYTES = 40 << 20
 
 _FEW_BUCKETS = 3
-
-
-# Threads. Arrow and NumPy let go of Python's lock as they work.
-
-
-def consume_all(streams: Iterable[Iterator[_T]], use: Callable[[_T], None], threads: int) -> None:
-    """Call `use` on each item of each stream. An error or Ctrl-C stops them at their next item."""
-    stop = Event()
-
-    def consume(stream: Iterator[_T]) -> None:
-        try:
-            while not stop.is_set() and (item := next(stream, None)) is not None:
-                use(item)
-        except BaseException:
-            stop.set()
-            raise
-
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            list(pool.map(consume, streams))
-        finally:
-            stop.set()
 
 
 # Windows: a fixed number of rows of some columns

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from itertools import starmap
@@ -20,7 +20,6 @@ from hvti_assets.sources.sas import readstat
 from hvti_assets.sources.sas.catalog import kind_of, with_catalog_labels
 from hvti_assets.sources.sas.cells import (
     Counts,
-    CutRows,
     FastPathError,
     Numbers,
     Raw,
@@ -41,6 +40,7 @@ from hvti_assets.sources.table import (
     SourceTable,
     StartOver,
 )
+from hvti_assets.threads import one_ahead
 
 _CHECKED_ROWS = 64
 # Larger chunks cost memory; smaller ones cost time, since each column of each is a few calls.
@@ -152,7 +152,7 @@ class SasTable(SourceTable):
         """Yield the fast path's chunks while its first and last rows and its count hold up."""
         total, start = self._file.n_rows, 0
         chunks = self._file.fast_chunks(self._chunk_rows)
-        for cut in _one_ahead(chunks) if self._reads_ahead else chunks:
+        for cut in one_ahead(chunks) if self._reads_ahead else chunks:
             raw = cut.take_columns()
             size = len(raw[0]) if raw else 0
             if len(raw) != len(self.columns) or not 0 < size <= total - start:
@@ -232,15 +232,6 @@ def _may_have_letters(values: Numbers, converted: pa.Array) -> bool:
     bits = values.view(np.uint64)
     all_alike = np.count_nonzero(bits == bits[row]) == converted.null_count
     return bool(not all_alike or special_letters(values[row : row + 1])[0])
-
-
-def _one_ahead(chunks: Iterator[CutRows]) -> Iterator[CutRows]:
-    """Read each chunk on a second thread, while the one before it is being converted."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, chunks, None)
-        while (chunk := coming.result()) is not None:
-            coming = thread.submit(next, chunks, None)
-            yield chunk
 
 
 def _in_processes(file: SasFile, spans: Sequence[tuple[int, int]]) -> Iterator[list[Raw]]:
