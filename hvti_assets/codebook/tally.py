@@ -41,7 +41,14 @@ _FIRST_ROWS = 4_096
 
 def are_several(patients: Patients) -> bool:
     """Say whether some rows are of enough patients to be shown."""
-    return any(len(np.unique(some)) >= FEW_PATIENTS for some in (patients[:64], patients))
+    return len(_a_few(patients)) >= FEW_PATIENTS
+
+
+def _a_few(patients: Patients) -> set[int]:
+    """Return enough of them to be several, if there are. The first rows mostly have that many."""
+    first = set(patients[:16].tolist())
+    is_settled = len(first) >= FEW_PATIENTS or len(patients) <= 16
+    return first if is_settled else set(np.unique(patients)[:FEW_PATIENTS].tolist())
 
 
 def count_distinct(opened: Opened, name: str) -> int:
@@ -113,9 +120,7 @@ class Tally:
         by_value = patients[rows[np.argsort(codes, kind="stable")]]
         groups = np.split(by_value, np.cumsum(np.bincount(codes))[:-1])
         for value, whose in zip(as_text(sought).to_pylist(), groups, strict=True):
-            for some in (whose[:64], whose):
-                if not self.is_common(value):
-                    self._patients_with[value].update(np.unique(some)[:FEW_PATIENTS].tolist())
+            self._patients_with[value] |= _a_few(whose)
 
 
 def _value_counts(values: pa.Array) -> tuple[pa.Array, list[int]]:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hvti_assets.arrays import Values, is_missing, is_true
+from hvti_assets.arrays import Values, byte_spans, contiguous, is_missing, is_true
 from hvti_assets.review.meanings import Meaning
 from hvti_assets.sources.table import Column, type_name
 
@@ -40,7 +40,7 @@ def identifier_in(column: Column, values: Values) -> str | None:
         is_flag = kind == "logical" or (present >= 10 and len(pc.unique(values.drop_null())) <= 3)
         if not is_flag:  # Such as "followed up by phone".
             return f"named like {named}"
-    if kind == "text" and present:
+    if kind == "text" and present and _may_have_a_shape(values):
         text = pc.utf8_trim_whitespace(values.cast(pa.large_string()))
         for what, shape in _SHAPES.items():
             if 2 * np.count_nonzero(is_true(pc.match_substring_regex(text, shape))) >= present:
@@ -50,8 +50,14 @@ def identifier_in(column: Column, values: Values) -> str | None:
 
 def identifier_among(text: pa.Array) -> str | None:
     """Name an identifier whose shape some of this text has, even within a longer cell."""
-    for what, shape in _SHAPES.items():
+    for what, shape in _SHAPES.items() if _may_have_a_shape(text) else ():
         within = rf"(^|[^\w.-])({shape[1:-1]})($|[^\w-])"
         if pc.match_substring_regex(text, within).true_count:
             return what
     return None
+
+
+def _may_have_a_shape(text: Values) -> bool:
+    """Rule most words out at once, since Arrow compiles a pattern anew for each call."""
+    data, _, _ = byte_spans(contiguous(text.cast(pa.large_string())))
+    return bool(np.any((data >= ord("0")) & (data <= ord("9")) | (data == ord("@"))))

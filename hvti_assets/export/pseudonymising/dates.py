@@ -108,6 +108,8 @@ def days_in_text(text: pa.Array) -> Rows:
 
 def has_other_dates(text: pa.Array) -> Mask:
     """Say where text has a date, or part of one, in a form that is not moved."""
+    if not matching(text, r"\d").any():
+        return np.zeros(len(text), bool)
     others = pc.replace_substring_regex(text, rf"(^|\D){_DAY}($|\D)", " ")
     others = pc.replace_substring_regex(others, rf"(^|\D){_DAY}($|\D)", " ")  # As in a range.
     return matching(others, _OTHER_FORMS) | matching(text, _WITH_AN_OFFSET)

@@ -305,24 +305,29 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
 
 
 def count_from_one_day(numbers: NDArray[np.float64], days: NDArray[np.float64]) -> Mask:
-    """Say which rows of `numbers` are `days` over again, as "years since the registry began" is."""
-    has_both = np.isfinite(numbers) & np.isfinite(days)
-    n_both = has_both.sum(axis=1)
+    """Say which rows of `numbers` are a row of `days` over again, as "years since 1990" is.
 
-    def centred(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        means = np.where(has_both, values, 0).sum(axis=1) / n_both
-        return np.where(has_both, values - means[:, None], 0)
-
-    def deviation(values: NDArray[np.float64]) -> NDArray[np.float64]:
-        return np.asarray(np.sqrt(np.square(values).sum(axis=1) / n_both))
-
+    Each pair is judged where both have a value. Products of matrices give all their sums at once.
+    """
+    (has_x, x), (has_y, y) = _centred(numbers), _centred(days)
     with np.errstate(all="ignore"):
-        numbers, days = centred(numbers), centred(days)
-        spread = deviation(days)
-        strays = [deviation(days - numbers * (365.25 / n)) for n in _IN_A_YEAR.values()]
-    # Years are often rounded to two decimals, or taken to have 365 days.
-    is_close = np.min(strays, axis=0) <= 1.5 + spread / 500
-    return np.asarray(is_close & (spread >= 30) & (n_both >= 10))
+        n_both = has_x @ has_y.T
+        mean_x, mean_y = x @ has_y.T / n_both, has_x @ y.T / n_both
+        var_x, var_y = x**2 @ has_y.T / n_both - mean_x**2, has_x @ y.T**2 / n_both - mean_y**2
+        covariance = x @ y.T / n_both - mean_x * mean_y
+        units = [365.25 / n for n in _IN_A_YEAR.values()]
+        strays = [var_y - 2 * unit * covariance + unit**2 * var_x for unit in units]
+        spread = np.sqrt(var_y)
+        # Years are often rounded to two decimals, or taken to have 365 days.
+        is_close = np.min(strays, axis=0) <= (1.5 + spread / 500) ** 2
+    return np.asarray((is_close & (spread >= 30) & (n_both >= 10)).any(axis=1))
+
+
+def _centred(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Return where there are values, and those less their row's median, which keeps sums exact."""
+    has_value = np.abs(rows) < 1e100
+    middles = np.sort(np.where(has_value, rows, np.nan))[range(len(rows)), has_value.sum(1) // 2]
+    return has_value.astype(float), np.where(has_value, rows - middles[:, None], 0)
 
 
 # Ages
