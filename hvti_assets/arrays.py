@@ -188,3 +188,11 @@ def working_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
     return _WORKING_TYPES.get(kind, kind)
+
+
+def sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:
+    """Do as `np.unique`, which hashes whole numbers and so takes ten times as long for many."""
+    ordered = np.sort(values)
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]

@@ -907,6 +907,8 @@ class Study:
 
     def deliveries(self, request: Request | None) -> list[InboxFile]:
         study = self._own_folder()
+        for doubt in study.doubts():
+            warn(doubt)
         return sync(study, request) if request else scan(study)
 
     def reviewable(self) -> list[str]:

@@ -18,6 +18,8 @@ def main() -> None:
     atexit.register(gc.freeze)
     # We do no linear algebra, and its idle threads spin on the cores as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Pydantic would search every installed package for plugins, of which we use none.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
 for _module in (start, read, search, write, patients):

@@ -193,8 +193,6 @@ def sync(
     """Register the new and changed tables in the inbox, input_files/. It never asks."""
     from hvti_assets.registering.outcome import awaiting_a_person, delivery_records
 
-    for doubt in study.folder().doubts():
-        out.complain(doubt)
     request = _request(extract_date, message, accept, False)
     files = study.deliveries(None if dry_run else request)
     deliveries = delivery_records(files, dry_run)

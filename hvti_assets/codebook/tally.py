@@ -15,6 +15,7 @@ from hvti_assets.arrays import (
     from_numpy,
     is_missing,
     is_null,
+    sorted_distinct,
     to_numpy,
     working_type,
 )
@@ -48,7 +49,7 @@ def _a_few(patients: Patients) -> set[int]:
     """Return enough of them to be several, if there are. The first rows mostly have that many."""
     first = set(patients[:16].tolist())
     is_settled = len(first) >= FEW_PATIENTS or len(patients) <= 16
-    return first if is_settled else set(np.unique(patients)[:FEW_PATIENTS].tolist())
+    return first if is_settled else set(sorted_distinct(patients)[:FEW_PATIENTS].tolist())
 
 
 def count_distinct(opened: Opened, name: str) -> int:

@@ -263,8 +263,8 @@ _LONGEST_WAIT = 20
 def sync(study: StudyFolder, request: Request) -> list[InboxFile]:
     """Register the inbox as a job that nobody attends would: only what is whole and may go in."""
     with file_errors("read the inbox"):
-        growing = _wait_for_writers(study)
-    study = tidied(study.reread())
+        study, growing = _wait_for_writers(study)
+    study = tidied(study)
     files = scan(study, "remembered" if request.accept else "hash")
     jobs = []
     for file in files:
@@ -285,9 +285,9 @@ def sync(study: StudyFolder, request: Request) -> list[InboxFile]:
     return files
 
 
-def _wait_for_writers(study: StudyFolder) -> set[Path]:
-    """Wait until no file in the inbox is growing. Return those that still are."""
-    started = time.time()
+def _wait_for_writers(study: StudyFolder) -> tuple[StudyFolder, set[Path]]:
+    """Wait until no file in the inbox is growing. Return the study then, and any that still are."""
+    started, has_waited = time.time(), False
     paths = delivered(study.layout.inbox, study.config)
     stamps = {path: found for path in paths if (found := stamp(path))}
     quiet = min(_QUIET_SECONDS, study.config.pipeline.settle_seconds)
@@ -296,10 +296,11 @@ def _wait_for_writers(study: StudyFolder) -> set[Path]:
         if time.time() - started > _LONGEST_WAIT:
             break
         time.sleep(0.1)
+        has_waited = True
         for path in unsettled:
             if (now := stamp(path)) and now != stamps[path]:
                 stamps[path], settled_at[path] = now, time.time() + _QUIET_AFTER_GROWTH
-    return unsettled
+    return study.reread() if has_waited else study, unsettled
 
 
 def scan(study: StudyFolder, effort: Effort = "hash") -> list[InboxFile]:

@@ -281,7 +281,8 @@ def contents(path: Path, config: StudyConfig) -> list[Delivery]:
 
 
 def is_define(name: str) -> bool:
-    return fnmatchcase(name.lower(), "*define*.xml") and not name.startswith(".")
+    lower = name.lower()
+    return lower.endswith(".xml") and "define" in lower and not name.startswith(".")
 
 
 def _may_be_a_table(name: str, config: StudyConfig) -> bool:

@@ -19,6 +19,7 @@ from hvti_assets.arrays import (
     is_missing,
     is_null,
     is_true,
+    sorted_distinct,
     to_numpy,
 )
 from hvti_assets.errors import count
@@ -133,8 +134,7 @@ def distinct_keys(pieces: Iterable[pa.Table]) -> pa.Table | None:
 
 
 def _without_repeats(keys: pa.Table) -> pa.Table:
-    hashes = np.sort(hash_rows(keys))
-    if np.all(hashes[1:] != hashes[:-1]):  # That is quicker to show, and proves them distinct.
+    if len(sorted_distinct(hash_rows(keys))) == len(keys):  # That is quick, and proves it.
         return keys
     numbers, n_distinct = number_keys(keys)
     if n_distinct == len(keys):

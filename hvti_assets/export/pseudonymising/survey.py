@@ -9,7 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.arrays import Rows, contiguous, from_numpy, is_missing, to_numpy, working_type
+from hvti_assets.arrays import (
+    Rows,
+    contiguous,
+    from_numpy,
+    is_missing,
+    sorted_distinct,
+    to_numpy,
+    working_type,
+)
 from hvti_assets.export.pseudonymising import dates
 from hvti_assets.export.pseudonymising.id_search import IdSearch
 from hvti_assets.review.identifiers import identifier_among
@@ -40,9 +48,11 @@ class Pairs:
         return len(self._rows)
 
     def add(self, patients: Rows, values: pa.Array) -> None:
-        if len(self) < _MOST_PAIRS and len(values):
-            more = pa.Table.from_arrays([from_numpy(patients), values], schema=self._rows.schema)
-            distinct = distinct_keys([self._rows, more])
+        rows = pa.Table.from_arrays([from_numpy(patients), values], schema=self._rows.schema)
+        for first in range(0, len(rows), 2 * _MOST_PAIRS):
+            if len(self) == _MOST_PAIRS:
+                return
+            distinct = distinct_keys([self._rows, rows.slice(first, 2 * _MOST_PAIRS)])
             assert distinct is not None
             self._rows = distinct.slice(0, _MOST_PAIRS)
 
@@ -116,11 +126,11 @@ def survey(
         is_day = days != dates.NO_DAY
         found.spaced[rows[is_spaced & is_day] // step] = days[is_spaced & is_day]
         found.n_dates += int(is_day.sum())
-        patient_days.append(np.unique((days[is_day] << 32) + whose[is_day]))
+        patient_days.append(sorted_distinct((days[is_day] << 32) + whose[is_day]))
     if found.n_dates:
-        distinct = np.unique(np.concatenate(patient_days))
+        distinct = sorted_distinct(np.concatenate(patient_days))
         found.shared = dict(Counter((distinct >> 32).tolist()))
-        found.n_dated_patients = len(np.unique(distinct & 0xFFFFFFFF))
+        found.n_dated_patients = len(sorted_distinct(distinct & 0xFFFFFFFF))
     return found
 
 

@@ -5,7 +5,7 @@ A cell is a string, as in a CSV file: quoted text keeps its enclosing and its do
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ Row = tuple[int, list[str]]
 _WHOLE = r'\s*(?:"[^"]*(?:""[^"]*)*"\s*|[^"\s][\s\S]*)?'
 _IS_WHOLE = re.compile(_WHOLE, re.ASCII).fullmatch
 _WRAPPING = byte_set(BLANKS + '"')
+_CELLS_SPELLED_TOGETHER = 256
 _CELLS_HASHED_TOGETHER = 1 << 15
 """Few enough that the hash table stays in the processor's cache, which triples its speed."""
 
@@ -89,7 +90,16 @@ class Batch(NamedTuple):
         return np.asarray(np.logical_or.reduceat(_are_filled(every_cell), starts - starts[0]))
 
     def filled_rows(self) -> Iterator[Row]:
-        return (self.row(int(place)) for place in np.flatnonzero(self.filled()))
+        """Spell out some rows at a time, since a caller often wants only the first."""
+        places = np.flatnonzero(self.filled())
+        step = max(1, _CELLS_SPELLED_TOGETHER // int(np.diff(self.bounds).max(initial=1)))
+        for first in range(0, len(places), step):
+            some = places[first : first + step]
+            starts, ends = self.bounds[some], self.bounds[some + 1]
+            skipped = np.repeat(ends - np.cumsum(ends - starts), ends - starts)
+            cells = iter(self.cells(np.arange(len(skipped)) + skipped).to_pylist())
+            for number, width in zip(self.numbers[some], ends - starts, strict=True):
+                yield int(number), list(islice(cells, width))
 
 
 class UnevenRow(Exception):
