@@ -53,6 +53,11 @@ def for_the_data_manager(message: str) -> str:
     return message.replace(f", {TELL_DATA_MANAGER}", "")
 
 
+def capitalised(words: str) -> str:
+    """Let words start a sentence. Unlike `str.capitalize`, it leaves the rest as it is."""
+    return words[:1].upper() + words[1:]
+
+
 def count(n: int, noun: str) -> str:
     """Return "1 row" or "1,200 rows"."""
     return f"{n:,} {noun}{'' if n == 1 else 's'}"

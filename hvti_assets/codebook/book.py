@@ -10,7 +10,7 @@ from hvti_assets.errors import HvtiError
 from hvti_assets.files.yaml_io import as_list
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.labels import definition_of, table_label, with_study_labels
-from hvti_assets.loading.pin import Pin
+from hvti_assets.loading.pin import Pin, when
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
 from hvti_assets.pages import page
@@ -142,8 +142,7 @@ def codebook_of(
         for name in wanted:
             chapters.append(reader.read(name, Selector(), False, _chapter)[1])
             report(sum(chapter.summary.n_rows for chapter in chapters))
-    standing = "in its current versions" if pin is None else f"as of {pin.name}"
-    return Codebook(study.config.study, standing, chapters, notes)
+    return Codebook(study.config.study, when(pin), chapters, notes)
 
 
 def _declared_key(study: StudyFolder, choice: Choice) -> list[str]:

@@ -24,7 +24,7 @@ from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import private_folder
 from hvti_assets.loading.choice import Choice
 from hvti_assets.loading.labels import definition_of, table_label, with_study_labels
-from hvti_assets.loading.pin import Pin
+from hvti_assets.loading.pin import Pin, when
 from hvti_assets.loading.reader import Reader
 from hvti_assets.loading.reading import open_choice
 from hvti_assets.patients.ids import search_tables
@@ -329,7 +329,7 @@ def _describe(
     recipient: str | None,
 ) -> None:
     readers = Access.common_to(table.readers for table in tables)
-    standing = "in its current versions" if pin is None else f"as of {pin.name}"
+    standing = when(pin)
     if recipient:  # The name of a tag or a record may have the date of the data.
         standing = f"as pseudonymised for {recipient}"
     text = describing.readme(study.config.study, standing, format, tables)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from hvti_assets.errors import HvtiError, count, file_errors, listing
+from hvti_assets.errors import HvtiError, capitalised, count, file_errors, listing
 from hvti_assets.health.history import uses_of
 from hvti_assets.masters.config import PRIMARY, read_master
 from hvti_assets.masters.snapshots import MasterTable, declared_master
@@ -111,7 +111,7 @@ class PatientSearch(Records[PatientRecord]):
                     holders.append(version)
                     columns[column] = None
             except NotSearchable as cause:
-                gaps[f"{str(cause)[0].upper()}{str(cause)[1:]}."].append(version.lasting_name)
+                gaps[f"{capitalised(str(cause))}."].append(version.lasting_name)
             except HvtiError as error:
                 gaps[str(error)].append(version.lasting_name)
                 self.has_failures = True

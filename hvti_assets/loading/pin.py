@@ -190,3 +190,8 @@ def _same_codes(version: Version, item: LoadRecord) -> bool:
 def _identity(table: Table, item: LoadRecord) -> tuple[str, str | None]:
     version = _recorded(table, item)
     return item.sha256, version.companions.get(SPECIAL) if version else None
+
+
+def when(pin: Pin | None) -> str:
+    """Word which versions of a study are meant."""
+    return "in its current versions" if pin is None else f"as of {pin.name}"

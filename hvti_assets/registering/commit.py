@@ -405,7 +405,7 @@ def _require_recordable(arrival: DatasetArrival) -> None:
 def _key_error(ruling: Ruling) -> DeclarationError:
     problem = next(alarm for alarm in ruling.review.alarms if alarm.name == "key_fault")
     return DeclarationError(
-        f"{ruling.arrival.label} was not registered: {problem} Mend the build, or the `key` in "
+        f"{ruling.arrival.label} was not registered. {problem} Mend the build, or the `key` in "
         f"{CONFIG_NAME}."
     )
 

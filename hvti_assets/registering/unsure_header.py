@@ -54,7 +54,7 @@ def without_names(review: Review, converted: Converted) -> NamelessReview:
     sentences |= {a.name: str(a) for a in review.alarms if a.name == "header_unsure"}
     if review.key_fault:
         sentences["key_fault"] = (
-            f"its first row may not be column names, and the key ({', '.join(review.key)}) is "
+            f"Its first row may not be column names, and the key ({', '.join(review.key)}) is "
             "absent or repeats."
         )
     bare.alarms = [Alarm(name, sentence) for name, sentence in sentences.items()]

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hvti_assets.arrays import Rows, Values, contiguous, count_missing, from_numpy, is_missing
-from hvti_assets.errors import listing
+from hvti_assets.errors import capitalised, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import ColumnRecord, Pattern
 from hvti_assets.review import populations
@@ -212,7 +212,7 @@ def _spelled(sides: Sides, key: Sequence[str]) -> list[str]:
 def _check_key(review: Review, new: Opened, key_must_hold: bool) -> None:
     problem = key_problem(new.file, review.key)
     if problem and key_must_hold:
-        review.alarms.append(Alarm("key_fault", problem))
+        review.alarms.append(Alarm("key_fault", capitalised(problem)))
         review.key_fault = True
     elif problem:
         review.notes.append(f"In {review.new}, {problem}")

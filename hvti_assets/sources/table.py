@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
-from hvti_assets.errors import HvtiError
+from hvti_assets.errors import HvtiError, capitalised
 from hvti_assets.files.fingerprint import OnHashed
 from hvti_assets.names import ColumnNames
 from hvti_assets.progress import Progress, quiet
@@ -331,7 +331,7 @@ class SourceTable(ABC):
 
 def refusal(path: Path, cause: str, next_step: str, suggestion: str = "") -> HvtiError:
     """Word a refusal. `cause` continues the file's name: "is empty"."""
-    return HvtiError(f"{path.name} {cause}. {next_step[0].upper()}{next_step[1:]}.{suggestion}")
+    return HvtiError(f"{path.name} {cause}. {capitalised(next_step)}.{suggestion}")
 
 
 def no_columns(path: Path) -> HvtiError:

@@ -55,7 +55,7 @@ def test_a_review_counts_what_changed_and_writes_nothing(tmp_path):
         (patients().drop(columns="Dead"), "1 column dropped: Dead."),
         (patients(Age="old"), "1 column retyped: Age (number to text)."),
         (patients(Age=np.nan), "1 column gone wholly missing: Age."),
-        (pd.concat([patients(), patients(2)]), "the key (pid) repeats in 2 of 22 rows."),
+        (pd.concat([patients(), patients(2)]), "The key (pid) repeats in 2 of 22 rows."),
         (patients(18), "2 of 20 rows lost (10%)."),
         (patients(23).iloc[3:], "3 of 20 rows lost (15%)."),
         (patients(19), None),

@@ -15,9 +15,14 @@ _MOST_ROWS = 20
 """More rows than this, below the last blank one, are data."""
 
 _REMARK = r"\s*(\(.*\)|[\u00b1/].*|\+/-.*)?\s*[:=.*]?"
-_TOTAL = re.compile(rf"((grand|sub|overall)[- ]?)?(totals?|sums?){_REMARK}", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"(((grand|sub|overall)[- ]?)?(totals?|sums?)|gesamt(summe|ergebnis)?|summe|somme|suma|totaal"
+    rf"|totale){_REMARK}",
+    re.IGNORECASE,
+)
 _STATISTIC = re.compile(
     r"((grand|overall|group|geometric) )?(means?|averages?|avg|medians?|variance"
+    r"|mittelwert|durchschnitt|moyenne|m[eé]dian[ae]|promedio|gemiddelde"
     rf"|st(d|andard)?\.? ?(dev|deviation|err|error)|std|minimum|maximum){_REMARK}",
     re.IGNORECASE,
 )

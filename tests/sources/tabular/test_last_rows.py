@@ -6,6 +6,9 @@ from tests.sources.tabular.reading import Read, refused
 CODED, NUMBERED = "id,age,kg\nA1,50,70\nA2,60,80\n", "id,age,kg\n1,50,70\n2,60,80\n"
 NOT_DATA = [
     (CODED, "Mean,55,75", "means"),
+    (CODED, "Mittelwert,55,75", "means"),
+    (NUMBERED, "Moyenne,55,75", "means"),
+    (CODED, "Summe,110,150", "totals"),
     (CODED, "AVERAGE:,55,75", "means"),
     (CODED, "Mean (SD),55 (7),75 (7)", "means"),
     (CODED, "Median,55,-", "means"),
