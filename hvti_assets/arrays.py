@@ -1,4 +1,4 @@
-"""Arrow's arrays, made from NumPy's and viewed as them, without a copy.
+"""The basic steps on Arrow's arrays: making them, viewing them as NumPy's, and taking rows.
 
 Arrow's own conversions, and any Python value given to one of its functions, import pandas. That
 takes longer than the whole conversion or review of a small table.
@@ -35,11 +35,13 @@ def from_numpy(
     """Wrap values without a copy. If `kind` is given, they are already in its units."""
     if kind is None:
         kind = pa.from_numpy_dtype(values.dtype)
-    validity = None
-    if missing is not None and missing.any():
-        validity = pa.py_buffer(np.packbits(~missing, bitorder="little"))
+    validity = _packed(~missing) if missing is not None and missing.any() else None
     data = pa.py_buffer(np.ascontiguousarray(values))
     return pa.Array.from_buffers(kind, len(values), [validity, data])
+
+
+def _packed(flags: Mask) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
 
 
 def binary_array(values: Sequence[bytes]) -> pa.BinaryArray:
@@ -104,7 +106,8 @@ def is_null(values: Values) -> Mask:
 
 def is_fixed_width(kind: pa.DataType) -> bool:
     """Say whether each value is a few whole bytes, which NumPy can view as a number."""
-    return bool(pa.types.is_primitive(kind) and not pa.types.is_null(kind) and kind.bit_width >= 8)
+    is_plain = pa.types.is_primitive(kind) and not pa.types.is_null(kind)
+    return bool(is_plain and 8 <= kind.bit_width <= 64)
 
 
 def _is_text(kind: pa.DataType) -> bool:
@@ -168,8 +171,7 @@ def _filtered(array: pa.Array, is_wanted: Mask) -> pa.Array:
     if is_fixed_width(array.type):  # NumPy takes half of Arrow's time.
         bits = to_numpy(array, f"u{array.type.byte_width}")[is_wanted]
         return from_numpy(bits, array.type, is_null(array)[is_wanted] if array.null_count else None)
-    bits = pa.py_buffer(np.packbits(is_wanted, bitorder="little"))
-    return array.filter(pa.Array.from_buffers(pa.bool_(), len(array), [None, bits]))
+    return array.filter(pa.Array.from_buffers(pa.bool_(), len(array), [None, _packed(is_wanted)]))
 
 
 def as_text(values: Values) -> Values:
@@ -188,6 +190,11 @@ def working_type(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_decimal(kind) and kind.bit_width < 128:
         return pa.decimal128(kind.precision, kind.scale)
     return _WORKING_TYPES.get(kind, kind)
+
+
+def in_working_type(values: Values) -> Values:
+    kind = working_type(values.type)
+    return values if values.type == kind else values.cast(kind)
 
 
 def sorted_distinct(values: NDArray[Any]) -> NDArray[Any]:

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from threading import Event
 from typing import TypeVar
 
+THREADS = 2
+"""How many share one job. Each holds rows of its own, so more would cost memory."""
+
 _T = TypeVar("_T")
+_Opener = Callable[[], AbstractContextManager[_T]]
 
 
 def one_ahead(items: Iterator[_T]) -> Iterator[_T]:
@@ -34,3 +39,18 @@ def consume_all(streams: Iterable[Iterator[_T]], use: Callable[[_T], None], thre
             list(pool.map(consume, streams))
         finally:
             stop.set()
+
+
+@contextmanager
+def begun(opener: _Opener[_T]) -> Iterator[_Opener[_T]]:
+    """Start to open something on another thread, and yield what finishes that, once."""
+    with closing(ExitStack()) as files, ThreadPoolExecutor(1) as thread:
+        opening = thread.submit(lambda: files.enter_context(opener()))
+
+        @contextmanager
+        def finish() -> Iterator[_T]:
+            opened = opening.result()
+            with files.pop_all():
+                yield opened
+
+        yield finish

@@ -17,6 +17,7 @@ from hvti_assets.pages.page import kind_of
 from hvti_assets.registering.arrivals import QueryArrival
 from hvti_assets.registering.gate import kept_data, kept_files
 from hvti_assets.registering.staleness import Lineage
+from hvti_assets.registering.twins import twins_of
 from hvti_assets.registry.config import canonical
 from hvti_assets.registry.layout import Place
 from hvti_assets.registry.source import is_file_of
@@ -265,6 +266,8 @@ def what_remains(study: StudyFolder, table: Table, versions: Sequence[Version]) 
             notes.append(f"The {use.kind} {use.name} rests on it.")
     others = [one for one in table.all_versions if one not in versions and not one.is_purged]
     twins = [one for one in others if one.sha256 in {version.sha256 for version in versions}]
+    for version in versions:
+        twins += twins_of(study, version, [one for one in others if one not in twins])
     if rest := [one.lasting_name for one in others if one not in twins]:
         notes.append(f"Other versions of {table.name} may hold some of it: {listing(rest)}.")
     for twin in twins:

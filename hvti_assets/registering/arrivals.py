@@ -18,6 +18,7 @@ from hvti_assets.masters.snapshots import find_table
 from hvti_assets.patients.opt_outs import judge_opt_outs, read_opt_outs
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.declared import check_table
+from hvti_assets.registering.twins import has_equal_table
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
@@ -155,7 +156,7 @@ class Arrival(ABC):
         """Return all that `add_alarms` rests on, other than the table and the current version."""
         return None
 
-    def must_be_accepted(self, converted: Converted) -> str | None:
+    def must_be_accepted(self, converted: Converted, table: Opened) -> str | None:
         """Say why this table needs a person, whatever is allowed."""
         return None
 
@@ -326,8 +327,8 @@ class DatasetArrival(Arrival):
                 except HvtiError:  # Another of its inputs has no version, which status says.
                     pass
 
-    def must_be_accepted(self, converted: Converted) -> str | None:
-        if reason := self._withdrawn_reason(converted.source_sha256, converted.sha256):
+    def must_be_accepted(self, converted: Converted, table: Opened) -> str | None:
+        if reason := self._withdrawn_reason(converted.source_sha256, table):
             return reason
         if self.dataset.is_retired:
             return f"{self.name} is retired. {withdrawal_notice(self.dataset.withdrawn[0])}"
@@ -338,14 +339,17 @@ class DatasetArrival(Arrival):
             return None
         return self._withdrawn_reason(self.checksum())
 
-    def _withdrawn_reason(self, source_sha256: str | None, sha256: str | None = None) -> str | None:
+    def _withdrawn_reason(
+        self, source_sha256: str | None, table: Opened | None = None
+    ) -> str | None:
         """Look in the whole study, since a file may come back under another name."""
         manifest = self.study.manifest
         withdrawn = (one for stem in manifest.withdrawn_stems for one in manifest.withdrawn(stem))
         is_read_again = source_sha256 in (None, self.dataset.registered_sha256)
         for version in (one for one in withdrawn if not one.is_cut):
             same_source = not is_read_again and version.source_sha256 == source_sha256
-            if same_source or version.sha256 == sha256:
+            is_same = same_source or (table and version.sha256 == table.sha256)
+            if is_same or (table and has_equal_table(self.study, version, table)):
                 return f"{self.label} {HOLDS_WITHDRAWN}. {withdrawal_notice(version)}"
         return None
 
@@ -452,6 +456,11 @@ class FrameArrival(_DerivedArrival):
 
     def checksum(self) -> None:
         return None
+
+    def may_repeat_current(self, source_sha256: str) -> bool:
+        """Its own checksum may differ from that of an equal table, which another release wrote."""
+        current = self.current
+        return current is not None and current.source_sha256 == self._made_from(current.sha256)
 
     def convert(self, scratch: Path, progress: Progress) -> Conversion:
         converted = convert_table(self._table, scratch, progress, "")

@@ -15,6 +15,7 @@ from hvti_assets.files.yaml_io import dump_yaml, parse_yaml
 from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registering.refusals import inputs_digest, remember_refusal
 from hvti_assets.registering.staleness import Staleness
+from hvti_assets.registering.twins import has_equal_table
 from hvti_assets.registry.audit import Audit, tool_version
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME
@@ -40,6 +41,7 @@ from hvti_assets.sets.declaration import (
     set_state,
 )
 from hvti_assets.sets.selection import Selection, not_cut, require_expected, select_rows
+from hvti_assets.sources.parquet.reader import open_scratch
 
 # A cut is kept in the archive from the moment it is written, since R cuts a set in place.
 
@@ -342,8 +344,11 @@ def _put_back(change: Transaction, declared: AnalysisSet, made: _Made) -> Outcom
 
 def _require_not_withdrawn(study: StudyFolder, declared: AnalysisSet, made: _Made) -> None:
     for gone in study.manifest.withdrawn(declared.name):
-        made_by = gone.record.get("declaration_sha256", declared.sha256)
-        if (gone.sha256, made_by) == (made.sha256, declared.sha256):
+        if gone.record.get("declaration_sha256", declared.sha256) != declared.sha256:
+            continue
+        with open_scratch(made.parquet, made.sha256) as table:
+            is_same = gone.sha256 == made.sha256 or has_equal_table(study, gone, table)
+        if is_same:
             raise not_cut(declared, f"it would be a withdrawn cut again. {withdrawal_notice(gone)}")
 
 

@@ -2,8 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -27,6 +26,7 @@ from hvti_assets.review.report import Review
 from hvti_assets.sources.convert import Converted, open_converted
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
+from hvti_assets.threads import begun
 
 # The conversion of a table that waits for a person is kept, so that accepting it is quick.
 #
@@ -351,7 +351,7 @@ def _examine(
     with ExitStack() as stack:
         open_old: Opener = arrival.open_current
         if arrival.current and not reused:  # It is hashed while the conversion gets under way.
-            open_old = stack.enter_context(_begun(open_old))
+            open_old = stack.enter_context(begun(open_old))
         conversion = reused or arrival.convert(scratch, progress)
         converted = conversion.converted
         table = stack.enter_context(open_converted(converted))
@@ -365,7 +365,7 @@ def _examine(
         if review.changed:
             arrival.add_alarms(review, conversion, table)
             review.allow(arrival.allow)
-            if reason := arrival.must_be_accepted(converted):
+            if reason := arrival.must_be_accepted(converted, table):
                 review.add_alarm("seen_before", reason)
             review.notes += converted.notes
     if conversion.facts.unsure_header:  # This comes last, since any step above may name a column.
@@ -380,21 +380,6 @@ def _examine(
 
     offer_cells(review, arrival.open_current, open_again)
     return conversion, comparison, review
-
-
-@contextmanager
-def _begun(opener: Opener) -> Iterator[Opener]:
-    """Start to open a table on another thread, and yield what finishes that, once."""
-    with closing(ExitStack()) as files, ThreadPoolExecutor(1) as thread:
-        opening = thread.submit(lambda: files.enter_context(opener()))
-
-        @contextmanager
-        def finish() -> Iterator[Opened]:
-            table = opening.result()
-            with files.pop_all():
-                yield table
-
-        yield finish
 
 
 def _compare(arrival: Arrival, converted: Converted, open_old: Opener, new: Opened) -> Review:

@@ -12,6 +12,7 @@ from hvti_assets.registering.gate import kept_files
 from hvti_assets.registering.misread import misread
 from hvti_assets.registering.register import tidied
 from hvti_assets.registering.staleness import Staleness
+from hvti_assets.registering.twins import twins_of
 from hvti_assets.registry.audit import Audit, account, now
 from hvti_assets.registry.datasets import Dataset
 from hvti_assets.registry.layout import ARCHIVE_NAME
@@ -178,6 +179,8 @@ def _to_withdraw(
     same = [other for other in listed if other.holds(version.reference(table.kind))]
     if version.is_cut:  # Two declarations may give one table, and only one be at fault.
         same = [cut for cut in same if cut == version]
+    else:
+        same += twins_of(study, version, (other for other in listed if other not in same))
     if not same and not (entry and entry.returned):
         raise HvtiError(f"{withdrawal_notice(version)} There is nothing more to withdraw.")
     return table, entry, [one for one in listed if one in same or one.is_withdrawn]

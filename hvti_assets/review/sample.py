@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hvti_assets.arrays import Mask, Rows, contiguous, is_missing, to_numpy
+from hvti_assets.arrays import Mask, Rows, contiguous, is_missing, sorted_distinct, to_numpy
 from hvti_assets.review import meanings
 from hvti_assets.review.matching import Matching
 from hvti_assets.review.sides import AGES, Age, Pair, Sides, as_floats, differences
@@ -259,7 +259,7 @@ def _may_group(pair: Pair) -> bool:
 
 
 def distinct(values: Numbers) -> Numbers:
-    return np.unique(values[~np.isnan(values)])
+    return sorted_distinct(values[~np.isnan(values)])
 
 
 def commonest(values: Numbers) -> tuple[float, int]:

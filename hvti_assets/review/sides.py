@@ -29,7 +29,6 @@ from hvti_assets.arrays import (
 )
 from hvti_assets.names import ColumnNames
 from hvti_assets.review.streaming import (
-    THREADS,
     Buckets,
     Picker,
     column_groups,
@@ -41,7 +40,7 @@ from hvti_assets.review.streaming import (
 )
 from hvti_assets.sources.parquet.reader import Opened, parquet_file
 from hvti_assets.sources.table import Column, type_name
-from hvti_assets.threads import consume_all
+from hvti_assets.threads import THREADS, consume_all
 
 Age = Literal["old", "new"]
 """Which of the two tables is meant."""

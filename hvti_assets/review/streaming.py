@@ -12,12 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from hvti_assets.arrays import Rows, contiguous, from_numpy, take, working_type
+from hvti_assets.arrays import Rows, contiguous, from_numpy, in_working_type, take, working_type
 from hvti_assets.errors import file_errors
 from hvti_assets.sources.parquet.reader import read_batches
-
-THREADS = 2
-"""Each holds its own windows, so more would cost memory."""
 
 WINDOW_ROWS = 400_000
 WINDOW_BYTES = 26 << 20
@@ -96,11 +93,7 @@ def pick_rows(file: pq.ParquetFile, columns: Sequence[str], rows: Rows) -> dict[
 
 
 def _in_working_types(rows: pa.Table) -> pa.Table:
-    columns = [
-        values if values.type == (plain := working_type(values.type)) else values.cast(plain)
-        for values in rows.columns
-    ]
-    return pa.Table.from_arrays(columns, rows.column_names)
+    return pa.Table.from_arrays(list(map(in_working_type, rows.columns)), rows.column_names)
 
 
 def first_rows(file: pq.ParquetFile, columns: Sequence[str]) -> pa.Table:

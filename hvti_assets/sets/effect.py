@@ -1,12 +1,11 @@
 """What a new version of a dataset would do to the analysis sets that are cut from it."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
 from hvti_assets.errors import DeclarationError, HvtiError
 from hvti_assets.files.staging import private_folder
@@ -17,8 +16,7 @@ from hvti_assets.review.sides import as_floats, open_sides
 from hvti_assets.sets.declaration import AnalysisSet, Declaration, declared_set
 from hvti_assets.sets.moves import Cutting, moves_between
 from hvti_assets.sets.selection import require_columns, require_expected, select_rows
-from hvti_assets.sources.parquet.reader import Opened, parquet_file
-from hvti_assets.sources.table import Column
+from hvti_assets.sources.parquet.reader import Opened, open_scratch
 
 _COUNTS = ("rows_old", "rows_new", "entered", "left", "events_old", "events_new", "events_undone")
 
@@ -59,7 +57,10 @@ def effect_on(
             moves = moves_between(cuttings[0], cuttings[1], patient_names)
             for way in ("entered", "left"):
                 record[way] = sum(move.n for move in moves if move.direction == way)
-        with _opened(scratch / "old") as before, _opened(scratch / "new") as after:
+        with (
+            open_scratch(scratch / "old", "old") as before,
+            open_scratch(scratch / "new", "new") as after,
+        ):
             record["events_undone"] = _count_undone(declared.declaration, before, after)
     return record
 
@@ -71,13 +72,6 @@ def _cut_members(declared: AnalysisSet, parent: Opened, target: Path) -> dict[st
     return select_rows(
         replace(declared, declaration=narrow), parent.file, parent.columns, target
     ).counts
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Opened]:
-    with pa.OSFile(str(path)) as source, parquet_file(source) as file:
-        columns = [Column.from_field(field) for field in file.schema_arrow]
-        yield Opened(file, columns, path.name, None, knows_special=False, source=source)
 
 
 def _count_undone(declaration: Declaration, old: Opened, new: Opened) -> int | None:

@@ -211,6 +211,18 @@ def test_a_time_since_the_registry_began_is_a_date_in_every_table(tmp_path):
     assert tables["fit"].column_names == ["pid"]
 
 
+@pytest.mark.parametrize("filler", [999_999, 99_999_999])
+def test_a_time_since_one_day_is_known_though_most_rows_have_a_filler(tmp_path, filler):
+    columns = {"pid": [f"P{n:04}" for n in range(400)]}
+    for seed in range(12):
+        chance = random.Random(seed)
+        days = [chance.randrange(1000, 4650) if chance.random() < 0.3 else None for _ in range(400)]
+        columns[f"reop{seed}"] = [n and date(2008, 5, 1) + timedelta(n) for n in days]
+        columns[f"t{seed}"] = [round(n / 365.25, 2) if n else float(filler) for n in days]
+    plan = plan_of(study_of(tmp_path / "study", dm=columns), tmp_path / "a")
+    assert {plan[f"t{seed}"].action for seed in range(12)} == {"left_out"}
+
+
 def test_the_plan_names_the_time_to_a_cut_off_and_not_its_flag(tmp_path):
     study = study_of(tmp_path / "study", dm=cohort(futime=MARKS, cnsr=[0, 1] * (N // 2)))
     notes = study.export(tmp_path / "out", pseudonymise="Acme").notes

@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+from functools import partial
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -154,6 +156,46 @@ def test_withdrawn_data_is_held_whatever_is_allowed_until_a_person_accepts_it(st
         study.register()
     assert register_accepting(study).version == "built_20261025.parquet"
     assert len(study.load(final=True)) == 25
+
+
+@pytest.fixture
+def upgrade(monkeypatch):
+    """From its call on, equal tables get other bytes, as with another release of pyarrow."""
+    return lambda: monkeypatch.setattr(
+        pq, "ParquetWriter", partial(pq.ParquetWriter, compression="zstd")
+    )
+
+
+def test_withdrawn_data_and_cuts_are_known_again_after_an_upgrade(study, upgrade):
+    study.withdraw("adults", "adults.parquet", message="Wrong rule")
+    upgrade()
+    with pytest.raises(hvti.HvtiError, match="withdrawn cut again"):
+        study.cut("adults")
+    study.withdraw("built", SECOND, message="Wrong units")
+    write_sas(study.root / "datasets/built.sas7bdat", patients(25), "2026-10-25", file_label="New")
+    with pytest.raises(hvti.HeldError, match="holds withdrawn data"):
+        study.register()
+
+
+def test_a_version_s_twin_from_after_an_upgrade_is_withdrawn_with_it(study, upgrade):
+    upgrade()
+    rebuild(study.root, 20, "2026-10-22")
+    third = register_accepting(study)
+    assert third.sha256 != study.history()[-1].sha256
+    assert study.withdraw("built", FIRST, message="Wrong").versions == [third.version, FIRST]
+    notes = " ".join(study.purge("built", FIRST, message="Gone").notes)
+    assert f"{third.version} has this very table" in notes
+
+
+def test_a_saved_frame_is_known_again_after_an_upgrade(study, upgrade):
+    frame = study.load()
+    first = study.save("scores", frame)
+    upgrade()
+    assert study.save("scores", frame).result == "unchanged"
+    study.save("scores", frame.assign(more=1))
+    study.withdraw("scores", first.version, message="Wrong")
+    with pytest.raises(hvti.HeldError, match="holds withdrawn data"):
+        study.save("scores", frame)
 
 
 def test_what_r_registers_again_from_withdrawn_bytes_is_withdrawn_too(study):

@@ -47,7 +47,8 @@ def test_rows_that_another_reader_has_shown_are_not_read_again(tmp_path, case):
     show(writer, [0, 0, 2])
     with writer.path.open("rb+") as file:  # Its first page could no longer be decoded.
         file.write(b"PAR1" + bytes(20))
-    assert writer.check() == writer.sha256
+    writer.check()
+    assert writer.n_rows == 4
 
 
 @pytest.mark.parametrize("starts", [[], [0], [2], [0, 0], [0, 2]])
@@ -65,4 +66,5 @@ def test_a_file_with_other_values_is_refused_whatever_was_shown(tmp_path, case, 
 def test_the_same_values_pass_in_other_row_groups(tmp_path, case):
     writer = written(tmp_path, CASES[case][0])
     pq.write_table(pq.read_table(writer.path), writer.path, row_group_size=3)
-    assert writer.check() == writer.sha256
+    writer.check()
+    assert writer.n_rows == 4

@@ -26,7 +26,6 @@ Action = Literal["coded", "moved", "capped", "kept", "left_out"]
 OLDEST_AGE = 90
 ON_REQUEST = "on request"
 
-_DATES_AT_ONCE = 200
 _NAMES_A_PATIENT = "its name or label has a patient's id"
 
 
@@ -130,11 +129,10 @@ def _mark_times_from_one_day(plans: Sequence[ColumnPlan]) -> None:
     """Such a time, taken from the moved date, leaves a day that all share less the shift."""
     numbers = [p for p in plans if p.action == "kept" and kind_of(p.column) == "number"]
     spaced = np.array([one.spaced for one in numbers])
-    days = np.array([one.spaced for one in plans if one.n_dated_patients >= 10])
-    for first in range(0, len(days) if numbers else 0, _DATES_AT_ONCE):
-        is_count = risks.count_from_one_day(spaced, days[first : first + _DATES_AT_ONCE])
-        for place in np.flatnonzero(is_count):
-            numbers[place].risk = risks.FROM_ONE_DAY
+    for dated in plans if numbers else ():
+        if dated.n_dated_patients >= 10 and dated.spaced is not None:
+            for place in np.flatnonzero(risks.count_from_one_day(spaced, dated.spaced)):
+                numbers[place].risk = risks.FROM_ONE_DAY
 
 
 def _plan_column(

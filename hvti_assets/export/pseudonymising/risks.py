@@ -305,29 +305,24 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
 
 
 def count_from_one_day(numbers: NDArray[np.float64], days: NDArray[np.float64]) -> Mask:
-    """Say which rows of `numbers` are a row of `days` over again, as "years since 1990" is.
+    """Say which rows of `numbers` are `days` over again, as "years since the registry began" is."""
+    numbers, days = numbers[:, np.isfinite(days)], days[np.isfinite(days)]
+    has_both = np.isfinite(numbers)
+    n_both = has_both.sum(axis=1)
 
-    Each pair is judged where both have a value. Products of matrices give all their sums at once.
-    """
-    (has_x, x), (has_y, y) = _centred(numbers), _centred(days)
+    def centred(values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Use only the shared cells, since the others may hold a huge filler such as 999999."""
+        values = np.where(has_both, values, 0)
+        return np.asarray((values - (values.sum(axis=1) / n_both)[:, None]) * has_both)
+
     with np.errstate(all="ignore"):
-        n_both = has_x @ has_y.T
-        mean_x, mean_y = x @ has_y.T / n_both, has_x @ y.T / n_both
-        var_x, var_y = x**2 @ has_y.T / n_both - mean_x**2, has_x @ y.T**2 / n_both - mean_y**2
-        covariance = x @ y.T / n_both - mean_x * mean_y
+        x, y = centred(numbers), centred(days)
+        xx, xy, yy = (np.einsum("ij,ij->i", *pair) / n_both for pair in ((x, x), (x, y), (y, y)))
         units = [365.25 / n for n in _IN_A_YEAR.values()]
-        strays = [var_y - 2 * unit * covariance + unit**2 * var_x for unit in units]
-        spread = np.sqrt(var_y)
+        stray = np.min([yy - 2 * unit * xy + unit**2 * xx for unit in units], axis=0)
         # Years are often rounded to two decimals, or taken to have 365 days.
-        is_close = np.min(strays, axis=0) <= (1.5 + spread / 500) ** 2
-    return np.asarray((is_close & (spread >= 30) & (n_both >= 10)).any(axis=1))
-
-
-def _centred(rows: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Return where there are values, and those less their row's median, which keeps sums exact."""
-    has_value = np.abs(rows) < 1e100
-    middles = np.sort(np.where(has_value, rows, np.nan))[range(len(rows)), has_value.sum(1) // 2]
-    return has_value.astype(float), np.where(has_value, rows - middles[:, None], 0)
+        is_close = stray <= (1.5 + np.sqrt(yy) / 500) ** 2
+    return np.asarray(is_close & (yy >= 30**2) & (n_both >= 10))
 
 
 # Ages

@@ -55,10 +55,18 @@ def as_arrow_file(file: BinaryIO) -> pa.NativeFile:
 
 
 def parquet_file(
-    source: Path | pa.NativeFile, metadata: pq.FileMetaData | None = None
+    source: Path | pa.NativeFile, metadata: pq.FileMetaData | None = None, **options: object
 ) -> pq.ParquetFile:
     """Open a file to be streamed. By default Arrow would first fetch all that is asked for."""
-    return pq.ParquetFile(source, metadata=metadata, pre_buffer=False)
+    return pq.ParquetFile(source, metadata=metadata, pre_buffer=False, **options)
+
+
+@contextmanager
+def open_scratch(path: Path, sha256: str) -> Iterator[Opened]:
+    """Open a parquet that this process has just written, without special missing codes."""
+    with pa.OSFile(str(path)) as source, parquet_file(source) as file:
+        columns = [Column.from_field(field) for field in file.schema_arrow]
+        yield Opened(file, columns, sha256, None, knows_special=False, source=source)
 
 
 def read_batches(
@@ -102,10 +110,7 @@ class ParquetTable(SourceTable):
     def _open(self) -> Iterator[pq.ParquetFile]:
         with as_arrow_file(self.path.open("rb")) as source:
             try:
-                # Pre-buffering would hold the whole file in memory.
-                yield pq.ParquetFile(
-                    source, page_checksum_verification=True, buffer_size=1 << 16, pre_buffer=False
-                )
+                yield parquet_file(source, page_checksum_verification=True, buffer_size=1 << 16)
             except (pa.ArrowException, OSError, UnicodeError) as error:
                 if getattr(error, "errno", None):
                     raise

@@ -12,13 +12,20 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh3_64
 
-from hvti_assets.arrays import byte_spans, decoded, is_fixed_width, is_valid, to_numpy
+from hvti_assets.arrays import (
+    byte_spans,
+    in_working_type,
+    is_fixed_width,
+    is_valid,
+    to_numpy,
+)
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.fingerprint import HashingWriter
 from hvti_assets.sources.parquet.r_columns import schema_for
 from hvti_assets.sources.parquet.reader import parquet_file
 from hvti_assets.sources.plain_types import Recoder, is_factor
 from hvti_assets.sources.table import Column
+from hvti_assets.threads import THREADS
 
 GROUP_BYTES = 64 << 20
 """The least that a large table's row groups hold. Its writer and its readers keep a record of every
@@ -50,9 +57,9 @@ class _Digest:
         return self.n_rows, *(part.intdigest() for part in parts)
 
     def add(self, array: pa.Array) -> None:
-        array = decoded(array)
+        array = in_working_type(array)
         self.n_rows += len(array)
-        if not len(array) or pa.types.is_null(array.type):
+        if not len(array):
             return
         self._valid.update(valid := is_valid(array).view(np.uint8).data)
         if is_fixed_width(array.type):
@@ -103,7 +110,7 @@ class CheckedWriter:
             for digest, array in zip(self._written, batch.columns, strict=True):
                 digest.add(array)
             self._waiting.append(batch)
-            self._waiting_bytes += batch.nbytes + batch.num_rows * 8
+            self._waiting_bytes += sum(map(_size, batch.columns)) + batch.num_rows * 8
             self.n_rows += batch.num_rows
             enough = min(self._group_bytes, max(_FIRST_GROUP_BYTES, self._written_bytes // 3))
             if self._waiting_bytes >= enough:
@@ -157,7 +164,10 @@ class CheckedWriter:
         return self._checksum.hexdigest()
 
     def see(self, start: int, rows: pa.Table) -> None:
-        """Be shown rows that were read from the closed file, so that `check` need not read them."""
+        """Be shown rows that were read from the closed file, from row `start` on.
+
+        `check` need not read a column of which it was shown every row, in order.
+        """
         for name, values in zip(rows.column_names, rows.columns, strict=True):
             place = self.schema.get_field_index(name)
             if self._is_sound or self._has_read_back(place):
@@ -171,8 +181,8 @@ class CheckedWriter:
     def _has_read_back(self, place: int) -> bool:
         return self._read[place].result == self._written[place].result
 
-    def check(self) -> str:
-        """Read the closed file back, compare it with what was written, and return its SHA-256."""
+    def check(self) -> None:
+        """Read the closed file back, and compare it with what was written."""
         try:
             self._is_sound = self._is_sound or self._reads_back()
         except (pa.ArrowException, OSError) as error:
@@ -183,7 +193,6 @@ class CheckedWriter:
                 "The parquet file did not read back as it was written, so nothing was "
                 "recorded. Check the disk, then try again."
             )
-        return self.sha256
 
     def _reads_back(self) -> bool:
         pa.default_memory_pool().release_unused()
@@ -194,11 +203,13 @@ class CheckedWriter:
         unseen = [place for place in range(len(names)) if not self._has_read_back(place)]
         step = max(1, _CHECKED_BYTES * metadata.num_row_groups // (8 * self.n_rows or 1))
         runs = iter([unseen[first : first + step] for first in range(0, len(unseen), step)])
-        with ThreadPoolExecutor(2) as threads:
-            return all(threads.map(partial(self._match, metadata), [runs] * 2 if unseen else []))
+        with ThreadPoolExecutor(THREADS) as threads:
+            return all(
+                threads.map(partial(self._match, metadata), [runs] * THREADS if unseen else [])
+            )
 
     def _match(self, metadata: pq.FileMetaData, runs: Iterator[list[int]]) -> bool:
-        """Read back runs of columns, until this thread and the other have taken them all."""
+        """Read back runs of columns, until this thread and the others have taken them all."""
         with parquet_file(self.path, metadata) as file:
             for places in runs:
                 for place in places:
@@ -220,6 +231,11 @@ class CheckedWriter:
         return factor is not None and column.combine_chunks().dictionary != factor.levels
 
 
+def _size(array: pa.Array) -> int:
+    is_view = array.type in (pa.string_view(), pa.binary_view())  # pyarrow 21 cannot size these.
+    return int((in_working_type(array) if is_view else array).nbytes)
+
+
 def _repeating(sample: pa.RecordBatch) -> list[str]:
     """Name the columns worth a dictionary. Trying one on the others only wastes time."""
     return [
@@ -232,4 +248,4 @@ def _repeating(sample: pa.RecordBatch) -> list[str]:
 def _repeats(values: pa.Array) -> bool:
     if pa.types.is_null(values.type) or pa.types.is_float16(values.type):
         return False
-    return len(values.unique()) <= len(values) * 0.6
+    return len(in_working_type(values).unique()) <= len(values) * 0.6

@@ -23,12 +23,11 @@ from hvti_assets.sources.tabular.column_types import (
 from hvti_assets.sources.tabular.fits import Marks
 from hvti_assets.sources.tabular.header import CurrentVersion, Header, find_header, unclear_header
 from hvti_assets.sources.tabular.survey import Survey
+from hvti_assets.threads import THREADS
 
 BLOCK_CELLS = 1 << 20
 KEPT_BYTES = 32 << 20
 """How much of a table is held before its types are chosen."""
-
-_THREADS = 2
 
 
 class GridTable(SourceTable):
@@ -104,11 +103,11 @@ class GridTable(SourceTable):
         # Each column of each block has a fixed cost, so a wide table needs larger blocks.
         cells = BLOCK_CELLS * min(max(self._header.width // 400, 1), 3)
         waiting: deque[Future[Block]] = deque()
-        with ThreadPoolExecutor(_THREADS) as threads:
+        with ThreadPoolExecutor(THREADS) as threads:
             for batch in self._batches(cells):
                 if len(batch.numbers):
                     waiting.append(threads.submit(self._examine, batch))
-                if len(waiting) > _THREADS:
+                if len(waiting) > THREADS:
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from hvti_assets.arrays import Mask
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
+from hvti_assets.sources.parquet.reader import parquet_file
 from hvti_assets.sources.table import ColumnType, ReadOptions, Surroundings, refusal, type_name
 from hvti_assets.sources.tabular.cells import Batch, Block, Row, unquote
 from hvti_assets.sources.tabular.fits import Fit, Marks, has, is_value
@@ -89,7 +90,7 @@ class CurrentVersion:
 
     def has_values(self, name: str) -> bool:
         try:
-            with pq.ParquetFile(self._parquet) as file:
+            with parquet_file(self._parquet) as file:
                 batches = file.iter_batches(columns=[self.names[name]])
                 return any(batch.column(0).null_count < len(batch) for batch in batches)
         except (OSError, pa.ArrowInvalid):

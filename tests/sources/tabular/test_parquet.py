@@ -102,3 +102,17 @@ def test_arrow_reads_the_file_that_was_open_though_its_name_is_given_to_another(
     path.write_bytes(b"other")
     with as_arrow_file(file) as source:
         assert file.closed and source.read() == b"checked"
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array([b"\xff" * 16, None], pa.binary(16)).cast(pa.uuid()),
+        pa.array(["[1]", None]).cast(pa.json_()),
+        pa.array(["a", None], pa.string_view()),
+    ],
+    ids=lambda values: str(values.type),
+)
+def test_the_types_of_other_tools_are_kept(path, values):
+    pq.write_table(pa.table({"x": values}), path)
+    assert converted(path).table["x"].to_pylist() == values.to_pylist()
