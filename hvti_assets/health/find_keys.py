@@ -25,13 +25,14 @@ class FoundKeys(Records[KeyRecord]):
             return "# No registered dataset lacks a key."
         lines = [f"# For {CONFIG_NAME}. A declared key refuses any table in which it repeats."]
         lines += ["pipeline:", "  datasets:"] if any(record.key for record in self) else []
+        indent = "    " if len(lines) > 1 else ""
         for record in self:
             name = in_yaml(record.name)
             if record.key and record.origin:
                 key = ", ".join(map(in_yaml, record.key))
                 lines.append(f"    {name}: {{key: [{key}]}}  # {_ORIGINS[record.origin]}")
             else:
-                lines.append(f"    # {name}: no columns but measurements tell its rows apart")
+                lines.append(f"{indent}# {name}: no columns but measurements tell its rows apart")
         return "\n".join(lines)
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -36,10 +37,11 @@ _EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
 
 def spelled(value: object) -> str:
     """Return an id as it is written, without the spaces around it. A missing one is empty."""
-    if value is None or (isinstance(value, float) and math.isnan(value)):
-        return ""
-    if isinstance(value, float | Decimal):
-        return format(Decimal(str(value)).normalize(), "f")
+    if not isinstance(value, str):
+        if value is None or (isinstance(value, float) and math.isnan(value)):
+            return ""
+        if isinstance(value, float | Decimal):
+            return format(Decimal(str(value)).normalize(), "f")
     return unicodedata.normalize("NFKC", str(value)).strip().strip("\ufeff")
 
 
@@ -145,10 +147,13 @@ class TableIds:
     holds_numbers: bool
     spellings: list[str]
     """Each distinct id as the table has it. An empty one stands for the rows that have none."""
-    ids: list[str]
-    """The same, in their canonical spelling."""
     of_rows: NDArray[np.int32]
-    """For each row, its place in those two."""
+    """For each row, its place among those."""
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """The same ids, in their canonical spelling."""
+        return list(map(canonical_id, self.spellings))
 
     def rows_where(self, is_wanted: Callable[[str], bool]) -> Mask:
         wanted = np.fromiter((bool(id) and is_wanted(id) for id in self.ids), bool, len(self.ids))
@@ -171,11 +176,11 @@ def read_ids(table: Opened, names: Sequence[str]) -> TableIds:
     for window in read_windows(table.file, [name], WINDOW_ROWS):
         encoded = pc.dictionary_encode(contiguous(window.column(0)), null_encoding="encode")
         values = _searchable(name, encoded.dictionary)
-        holds_numbers |= any(not isinstance(value, str | None) for value in values)
+        holds_numbers |= not set(map(type, values)) <= {str, type(None)}
         found = [places.setdefault(spelled(value), len(places)) for value in values]
         of_rows[start : start + len(window)] = np.array(found)[to_numpy(encoded.indices, np.int32)]
         start += len(window)
-    return TableIds(name, holds_numbers, list(places), list(map(canonical_id, places)), of_rows)
+    return TableIds(name, holds_numbers, list(places), of_rows)
 
 
 def _searchable(name: str, values: pa.Array) -> list[object]:

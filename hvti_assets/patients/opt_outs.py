@@ -29,7 +29,7 @@ from hvti_assets.review import meanings
 from hvti_assets.review.findings import Findings
 from hvti_assets.review.keys import key_table, number_keys
 from hvti_assets.review.sides import as_floats
-from hvti_assets.review.streaming import pick_rows
+from hvti_assets.review.streaming import column_groups, column_widths, pick_rows
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
 
@@ -119,7 +119,7 @@ def judge_opt_outs(
     rows = np.flatnonzero(ids.rows_where(opt_outs.has))
     if not len(rows):
         return
-    fresh = _not_in(old, new, ids, rows, opt_outs, names, _bookkeeping(review, new))
+    fresh = _not_in(old, new, ids, rows, names, _bookkeeping(review, new))
     if len(fresh):
         n_patients = len({ids.ids[place] for place in ids.of_rows[fresh].tolist()})
         review.add_alarm(
@@ -165,7 +165,6 @@ def _not_in(
     new: Opened,
     ids: TableIds,
     rows: Rows,
-    opt_outs: OptOuts,
     names: Sequence[str],
     ignored: set[str],
 ) -> Rows:
@@ -176,18 +175,22 @@ def _not_in(
         old_ids = _ids_or_a_guess(old, names)
     except NotSearchable:
         return rows
-    old_rows = np.flatnonzero(old_ids.rows_where(opt_outs.has))
-    patients = [old_ids.ids[place] for place in old_ids.of_rows[old_rows].tolist()]
-    patients += [ids.ids[place] for place in ids.of_rows[rows].tolist()]
-    contents, _ = number_keys(key_table([text_array(patients)]))
+    patients = [ids.ids[place] for place in ids.of_rows[rows].tolist()]
+    old_rows = np.flatnonzero(old_ids.rows_where(set(patients).__contains__))
+    old_patients = [old_ids.ids[place] for place in old_ids.of_rows[old_rows].tolist()]
+    contents, _ = number_keys(key_table([text_array([*old_patients, *patients])]))
     old_names = {column.name.lower(): column.name for column in old.columns}
-    for name in (c.name for c in new.columns if c.name not in (*ignored, ids.column)):
-        after = _comparable(pick_rows(new.file, [name], rows)[name])
-        before = pa.nulls(len(old_rows), pa.string())
-        if old_name := old_names.get(name.lower()):
-            before = _comparable(pick_rows(old.file, [old_name], old_rows)[old_name])
-        both = pa.concat_arrays([before, after])
-        contents, _ = number_keys(key_table([from_numpy(contents), both]))
+    compared = [c.name for c in new.columns if c.name not in (*ignored, ids.column)]
+    widths = list(column_widths(new.file, compared).values())
+    for group in column_groups(widths, max(new.n_rows, old.n_rows)):
+        shared = [old_names[name.lower()] for name in compared[group] if name.lower() in old_names]
+        then = pick_rows(old.file, shared, old_rows)
+        for name, values in pick_rows(new.file, compared[group], rows).items():
+            before = pa.nulls(len(old_rows), pa.string())
+            if name.lower() in old_names:
+                before = _comparable(then[old_names[name.lower()]])
+            both = pa.concat_arrays([before, _comparable(values)])
+            contents, _ = number_keys(key_table([from_numpy(contents), both]))
     had = np.bincount(contents[: len(old_rows)], minlength=len(contents))
     fresh = []
     for row, content in zip(rows.tolist(), contents[len(old_rows) :].tolist(), strict=True):

@@ -131,7 +131,9 @@ class _Survey:
         columns = keys[0].columns
         for counter in counters:
             keys += [RowKey([*start, counter], []) for start in ([self._patient], columns)]
-        # A counter that has kept its numbers tells apart what nothing else does.
+        if not self.is_unique(columns):
+            keys += [RowKey([self._patient, code], []) for code in self._key_parts(counters)[1]]
+        # A counter that has kept its numbers, or a code, tells apart what nothing else does.
         keys[1:] = [key for key in keys[1:] if self.is_unique(key.columns)]
         key = max(keys, key=lambda key: (self._agreement(key), self.is_unique(key.columns)))
         return self._identity(key, "data", counters)
@@ -412,17 +414,27 @@ class _Survey:
         n_parts = -(-max(sizes.values()) // _SURVEYED_ROWS)
         if n_parts <= 1:
             return {age: np.arange(size) for age, size in sizes.items()}
-        pair, chosen, rows = self._sides.pairs[self._patient], None, {}
-        for age in AGES:
+        rows, counts = self._rows_in(0, n_parts)
+        shared = counts.min(axis=0) if counts.min(axis=0).any() else counts.max(axis=0)
+        shared = np.minimum(shared, _SURVEYED_ROWS)
+        # A part may be one patient with a long series, whom only one table has.
+        if 3 * shared[0] < shared.max():
+            rows, _ = self._rows_in(int(shared.argmax()), n_parts)
+        return rows
+
+    def _rows_in(self, part: int, n_parts: int) -> tuple[dict[Age, Rows], Rows]:
+        """Return the rows of one part of the patients, and the size of each part in each table."""
+        pair, rows, counts = self._sides.pairs[self._patient], {}, np.zeros((2, n_parts), np.int64)
+        for age, sizes in zip(AGES, counts, strict=True):
             side, found = self._sides.side(age), np.empty(0, np.int64)
             windows = read_windows(side.table.file, [pair.column(age).name], side.size)
             for number, window in enumerate(windows):
                 parts = part_of(key_table([pair.in_common_type(age, window.column(0))]), n_parts)
-                chosen = parts[0] if chosen is None else chosen
-                more = np.flatnonzero(parts == chosen) + number * side.size
+                sizes += np.bincount(parts, minlength=n_parts)
+                more = np.flatnonzero(parts == part) + number * side.size
                 found = np.concatenate([found, more])[: 5 * _SURVEYED_ROWS]
             rows[age] = found
-        return rows
+        return rows, counts
 
 
 def _looks_numeric(column: Column, values: pa.Array) -> bool:

@@ -55,7 +55,8 @@ OCCASION = Meaning(
 """A number that says when, and so measures nothing."""
 
 RESULT = Meaning(
-    r"results?|values?|findings?|scores?|comments?|notes?|severity|grade|outcome|status",
+    r"results?|values?|findings?|scores?|comments?|notes?|severity|grade|outcome|status"
+    r"|dose(?! (number|num|no|date|time|dt|day))|amount|quantity",
     r"(orres|stres[cn]|valc?)$",
 )
 

@@ -33,6 +33,8 @@ _CAUSE_WORDS = {
     "spared": 'no longer excluded by "{}"',
     "excluded": 'now excluded by "{}"',
 }
+_MOST_CODES = 20
+
 IF_NORMAL = "If that is normal in every build, set"
 _ORIGIN_WORDS = {"declared": "", "define.xml": ", from define.xml", "data": ", found in the data"}
 
@@ -209,11 +211,21 @@ def _column_parts(review: Findings) -> list[Part]:
         ("missing", review.missing_changes if review.rows_changed is None else []),
     ):
         rows += [(change["column"], what, change["old"], change["new"]) for change in changes]
+    codes = review.special_missing_changes
+    greatest = sorted(codes, key=lambda one: -abs(int(one["new"] or 0) - int(one["old"] or 0)))[
+        :_MOST_CODES
+    ]
     rows += [
         (change["column"], f"missing as {change['code']}", change["old"], change["new"])
-        for change in review.special_missing_changes
+        for change in codes
+        if change in greatest
     ]
     parts: list[Part] = [Grid(("Column", "Change", "Before", "After"), rows)] if rows else []
+    if more := len(codes) - len(greatest):
+        parts.append(
+            f"The counts of {count(more, 'more special missing code')} changed by no more than "
+            "these. `special_missing_changes` has them all."
+        )
     if review.format_changes:
         parts.append(f"The format changed in {count(len(review.format_changes), 'column')}.")
     if review.value_label_changes:

@@ -106,3 +106,33 @@ def test_shifted_ids_are_held_even_if_other_columns_match_the_rows():
     old = visits(300).drop(columns="aeseq").assign(subjid=lambda d: d.index * 7 + 1000)
     old = old.assign(term=["a", "b", "c"] * 100).set_axis(list("wxyz"), axis=1)
     assert reviewed(old, old.assign(w=np.roll(old.w, 1)), []).alarming
+
+
+@pytest.mark.parametrize("lost", range(12))
+def test_a_patient_with_a_long_series_may_be_the_one_who_left(monkeypatch, lost):
+    monkeypatch.setattr(identity, "_SURVEYED_ROWS", 100)
+    random, rows = np.random.default_rng(0), np.arange(1200)
+    old = pd.DataFrame(
+        {
+            "usubjid": [f"S{row // 100}" for row in rows],
+            "taken": pd.to_datetime(rows * 5 + 1_700_000_000, unit="s"),
+            "pulse": random.integers(50, 130, 1200).astype(float),
+        }
+    )
+    new = old[rows // 100 != lost].sample(frac=1, random_state=0).reset_index(drop=True)
+    review = reviewed(old, new, [])
+    assert review.matched_by == ["usubjid", "taken"] and counts(review) == (0, 100, 0)
+
+
+def test_a_number_with_gaps_is_the_key_where_the_dates_repeat_and_a_dose_never_is():
+    random, rows = np.random.default_rng(0), np.arange(2000)
+    old = pd.DataFrame(
+        {
+            "usubjid": [f"S{row // 10}" for row in rows],
+            "notenum": rows % 10 + 1.0,
+            "day": pd.to_datetime(random.integers(19_000, 19_300, 2000), unit="D"),
+        }
+    )[random.random(2000) > 0.04].reset_index(drop=True)
+    assert reviewed(old, old[:-1], []).matched_by == ["usubjid", "notenum"]
+    old = old[["usubjid"]].assign(dose=random.choice([5.0, 10, 20, 40], len(old)))
+    assert reviewed(old, old[:-1], []).matched_by == ["usubjid"]

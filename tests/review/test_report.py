@@ -106,3 +106,14 @@ def test_tables_are_equal_however_they_were_written(any_length):
 )
 def test_any_difference_makes_tables_unequal(other):
     assert not tables_equal(opened(TABLE, CODES), other)
+
+
+def test_only_the_special_missing_codes_that_changed_most_are_listed():
+    names = [f"q{number}" for number in range(50)]
+    old = {"id": [1, 2], **{name: [1.0, 2.0] for name in names}}
+    new = {"id": [1, 2, 3, 4], **{name: [1.0, 2.0, None, None] for name in names}}
+    special = [*((2, name, ".A") for name in names), (3, "q41", ".A")]
+    review = reviewed(old, opened(new, special))
+    listed = [line.split()[0] for line in str(review).splitlines() if "missing as .A" in line]
+    assert listed == [*names[:19], "q41"] and len(review.special_missing_changes) == 50
+    assert "The counts of 30 more special missing codes changed" in str(review)

@@ -26,11 +26,12 @@ class IdSearch:
         longest_numbers = set()
         for spelling in spellings:
             for form in {spelling.casefold(), canonical_id(spelling)}:
-                runs = list(_RUN.finditer(form))
-                if _is_telling([run[0] for run in runs]):
-                    self._ids.add(form[runs[0].start() : runs[-1].end()])
+                runs = _RUN.findall(form)
+                numbers = [len(run) for run in runs if run.isdigit()]
+                if _is_telling(sum(map(len, runs)), len(runs), len(numbers)):
+                    self._ids.add(form[form.index(runs[0]) : form.rindex(runs[-1]) + len(runs[-1])])
                     self._lengths.add(len(runs))
-                    longest_numbers.add(max(len(run[0]) * run[0].isdigit() for run in runs))
+                    longest_numbers.add(max(numbers, default=0))
         self._needed = f"[0-9]{{{min(longest_numbers, default=0)}}}"
         """What text must have to be worth a closer look."""
 
@@ -57,11 +58,10 @@ class IdSearch:
         )
 
 
-def _is_telling(runs: list[str]) -> bool:
-    size, n_numbers = sum(map(len, runs)), sum(run.isdigit() for run in runs)
-    if n_numbers == len(runs) == 1:
+def _is_telling(size: int, n_runs: int, n_numbers: int) -> bool:
+    if n_numbers == n_runs == 1:
         return size >= _LEAST_DIGITS
-    return size >= (3 if 0 < n_numbers < len(runs) else 4)
+    return size >= (3 if 0 < n_numbers < n_runs else 4)
 
 
 def _ends_a_fraction(text: str, end: int) -> bool:
