@@ -87,6 +87,8 @@ class SasTable(SourceTable):
         self.columns, self._catalog_notes = with_catalog_labels(path, self.columns, options)
         row_bytes = sum(v.width + 4 if v.is_text else 8 for v in variables)
         size = min(_MOST_CHUNK_BYTES, max(_LEAST_CHUNK_BYTES, _COLUMN_BYTES * len(variables)))
+        if options.reference:  # pyreadstat holds each value as an object, in several processes.
+            size = _LEAST_CHUNK_BYTES
         # So wide a table keeps the parquet's writer busy, and a third thread would slow that one.
         self._reads_ahead = size < _MOST_CHUNK_BYTES or (os.cpu_count() or 1) > 2
         fitting = min(_MAX_CHUNK_ROWS, max(1, size // row_bytes))
