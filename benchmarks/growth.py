@@ -111,7 +111,7 @@ def _row(
 def by_rows(bench: Bench) -> str:
     """Time each feature on a wide table of 20 MB and of 200 MB, at the usual size."""
     sizes = bench.size // 50, bench.size // 5
-    new, registered, whole, savs, waiting, keyless = [], [], [], [], [], []
+    new, registered, whole, savs, waiting, keyless, opted = [], [], [], [], [], [], []
     for size in sizes:
         source = write_sas(bench, "wide", "plain", size)
         new.append(declare(new_study(bench.folder / f"new{size}", source), SET_AND_QUERY))
@@ -123,6 +123,8 @@ def by_rows(bench: Bench) -> str:
         waiting.append(rebuilt(*everyday_rebuild(bench, "wide", size)))
         keyless.append(Path(shutil.copytree(waiting[-1], f"{waiting[-1]}_keyless", symlinks=True)))
         (keyless[-1] / "_study.yml").write_text("study: Benchmark\nbuilt: built.sas7bdat\n")
+        opted.append(Path(shutil.copytree(waiting[-1], f"{waiting[-1]}_opted", symlinks=True)))
+        hvti(declare(opted[-1], "  patient: id\n"), "opt-out", "-m", "Asked", typed="99999999")
         call("files", "write_mixed", sav := bench.folder / f"{size}.sav", size // 500)
         savs.append(new_study(bench.folder / f"sav{size}", sav))
     time.sleep(SETTLE_SECONDS)
@@ -136,6 +138,7 @@ def by_rows(bench: Bench) -> str:
         row("Review and register a rebuild", waiting, python("study.register()")),
         row("Review and register a rebuild", waiting, dagster("built")),
         row("The same, finding a key", keyless, command("register")),
+        row("The same, after an opt-out", opted, command("register")),
         row("The review's page", waiting, command("review", "built", "--out", "{out}.html")),
         row("The review's page", waiting, python("study.review().save(study.root / 'a.html')")),
         row("Find a key", keyless, command("keys")),

@@ -133,6 +133,9 @@ def sas(bench: Bench) -> str:
         partial(run, sys.executable, "-c", USUAL, small_after, bench.folder / "out.parquet"),
     )
     deep = hvti(one, "verify", "--deep")
+    page = bench.folder / "page.html"
+    codebook = hvti(one, "codebook", "--out", page.with_stem("codebook"))
+    review = hvti(rebuilt(bench.copy(one), after), "review", "built", "--out", page)
 
     name, comparer = min(("DuckDB", duck), ("datacompy", compy), key=lambda one: one[1].seconds)
     both = Cost(cli.seconds + comparer.seconds, max(cli.megabytes, comparer.megabytes), 0)
@@ -164,6 +167,8 @@ def sas(bench: Bench) -> str:
             *at_most(accept.seconds / first.seconds, 1 / 3),
         ],
         ["`verify --deep`; the memory is one process's", deep],
+        ["The codebook, which each export makes too", codebook],
+        [f"The rebuild's review as a page, of {page.stat().st_size / 1e6:.1f} MB", review],
     ]
     if first.bytes_read:
         read = first.bytes_read - current.stat().st_size

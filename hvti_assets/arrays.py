@@ -25,6 +25,10 @@ _WORKING_TYPES = {
     pa.binary_view(): pa.large_binary(),
 }
 
+# glibc keeps freed memory for reuse up to twice the largest block that was ever freed. Without this
+# one, which is never touched, the system would clear new pages for each of NumPy's temporaries.
+np.empty(30 << 20, np.uint8)
+
 
 # Making arrays
 

@@ -35,7 +35,7 @@ _FIRST_GROUP_BYTES = 16 << 20
 
 _SAMPLE_ROWS = 1024
 _DICTIONARY_BYTES = 1 << 20
-_WRITE_BYTES = 1 << 20
+_WRITE_BYTES = 4 << 20
 _ENCODED_VALUES = 1 << 13
 _CHECKED_BYTES = 2 << 20
 """How much of a row group is read back at a time: little enough to stay in the cache."""
