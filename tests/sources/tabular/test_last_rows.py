@@ -25,7 +25,7 @@ NOT_DATA = [
     (CODED, ",,\nConfidential,,", "footnote"),
     (CODED, ",,\nhttps://example.org/1,,", "footnote"),
     (NUMBERED, "Max,60,80", "means"),
-    (NUMBERED, ",,\nMittelwert,55,75", "footnote"),
+    (NUMBERED, ",,\nKeskiarvo,55,75", "footnote"),
     (CODED, ",,\nSecret was weighed twice,,", "footnote"),
     (CODED, ",,\n,,\nNotes,,\nsecret was weighed twice,,", "footnote"),
     (CODED, ",,\nSource:,Secret clinic,", "footnote"),
