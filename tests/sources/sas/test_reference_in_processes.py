@@ -12,7 +12,7 @@ from tests.support.studies import patients, write_sas
 def test_it_gives_the_same_rows_in_order(tmp_path, monkeypatch, suffix):
     path = write_sas(tmp_path / f"t{suffix}", patients(3000))
     fast, shared, in_processes = converted(path), [], table._in_processes
-    monkeypatch.setattr(table, "_CHUNK_BYTES", 10_000)
+    monkeypatch.setattr(table, "_LEAST_CHUNK_BYTES", 10_000)
     monkeypatch.setattr(
         table, "_in_processes", lambda *call: shared.append(1) or in_processes(*call)
     )
