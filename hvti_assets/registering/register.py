@@ -270,11 +270,11 @@ def sync(study: StudyFolder, request: Request) -> list[InboxFile]:
     for file in files:
         if file.error or file.status in ("missing", "unsupported"):
             continue
-        dataset, marker = study.dataset(file.name), file.delivery.unfinished_marker()
+        dataset = study.dataset(file.name)
         if file.status == "unchanged":
             if not dataset.is_retired:
                 discard(FileArrival(study, dataset, file.delivery))
-        elif marker or file.delivery.path in growing:
+        elif (marker := file.delivery.unfinished_marker()) or file.delivery.path in growing:
             sign = f"{marker.name} exists" if marker else "it keeps growing"
             file.notes.append(f"It is still being written ({sign}), so it is left for later.")
         else:
