@@ -14,7 +14,7 @@ from hvti_assets.arrays import (
     contiguous,
     from_numpy,
     is_missing,
-    is_null,
+    is_valid,
     sorted_distinct,
     to_numpy,
     working_type,
@@ -116,7 +116,7 @@ class Tally:
 
     def _note_patients(self, sought: pa.Array, values: pa.Array, patients: Patients) -> None:
         places = pc.index_in(key_table([values]).column(0), value_set=sought)
-        rows = np.flatnonzero(~is_null(places))
+        rows = np.flatnonzero(is_valid(places))
         codes = to_numpy(places, np.int32)[rows].astype(np.int16)  # These sort in linear time.
         by_value = patients[rows[np.argsort(codes, kind="stable")]]
         groups = np.split(by_value, np.cumsum(np.bincount(codes))[:-1])

@@ -18,7 +18,7 @@ from hvti_assets.masters.snapshots import find_table
 from hvti_assets.patients.opt_outs import judge_opt_outs, read_opt_outs
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.declared import check_table
-from hvti_assets.registering.twins import has_equal_table
+from hvti_assets.registering.twins import has_same_table
 from hvti_assets.registry.audit import Audit
 from hvti_assets.registry.config import CONFIG_NAME, MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import Dataset
@@ -348,8 +348,7 @@ class DatasetArrival(Arrival):
         is_read_again = source_sha256 in (None, self.dataset.registered_sha256)
         for version in (one for one in withdrawn if not one.is_cut):
             same_source = not is_read_again and version.source_sha256 == source_sha256
-            is_same = same_source or (table and version.sha256 == table.sha256)
-            if is_same or (table and has_equal_table(self.study, version, table)):
+            if same_source or (table and has_same_table(self.study, version, table)):
                 return f"{self.label} {HOLDS_WITHDRAWN}. {withdrawal_notice(version)}"
         return None
 

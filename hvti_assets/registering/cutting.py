@@ -15,7 +15,7 @@ from hvti_assets.files.yaml_io import dump_yaml, parse_yaml
 from hvti_assets.registering.outcome import Outcome
 from hvti_assets.registering.refusals import inputs_digest, remember_refusal
 from hvti_assets.registering.staleness import Staleness
-from hvti_assets.registering.twins import has_equal_table
+from hvti_assets.registering.twins import has_same_table
 from hvti_assets.registry.audit import Audit, tool_version
 from hvti_assets.registry.journal import journals
 from hvti_assets.registry.layout import ARCHIVE_NAME
@@ -347,7 +347,7 @@ def _require_not_withdrawn(study: StudyFolder, declared: AnalysisSet, made: _Mad
         if gone.record.get("declaration_sha256", declared.sha256) != declared.sha256:
             continue
         with open_scratch(made.parquet, made.sha256) as table:
-            is_same = gone.sha256 == made.sha256 or has_equal_table(study, gone, table)
+            is_same = has_same_table(study, gone, table)
         if is_same:
             raise not_cut(declared, f"it would be a withdrawn cut again. {withdrawal_notice(gone)}")
 

@@ -18,7 +18,11 @@ from hvti_assets.review.compare import tables_equal
 from hvti_assets.sources.parquet.reader import Opened
 
 
-def has_equal_table(study: StudyFolder, version: Version, table: Opened) -> bool:
+def has_same_table(study: StudyFolder, version: Version, table: Opened) -> bool:
+    return version.sha256 == table.sha256 or _has_equal_values(study, version, table)
+
+
+def _has_equal_values(study: StudyFolder, version: Version, table: Opened) -> bool:
     if version.is_purged or version.n_rows not in (None, table.n_rows):
         return False
     with suppress(HvtiError, pa.ArrowException), open_version(study, version, "never") as opened:
@@ -28,5 +32,5 @@ def has_equal_table(study: StudyFolder, version: Version, table: Opened) -> bool
 
 def twins_of(study: StudyFolder, version: Version, others: Iterable[Version]) -> list[Version]:
     with suppress(HvtiError), open_version(study, version, "never") as opened:
-        return [other for other in others if has_equal_table(study, other, opened)]
+        return [other for other in others if _has_equal_values(study, other, opened)]
     return []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from heapq import nlargest
 
 from hvti_assets.errors import count, listing
 from hvti_assets.results import ColumnRecord, MoveRecord, SetRecord
@@ -212,9 +213,9 @@ def _column_parts(review: Findings) -> list[Part]:
     ):
         rows += [(change["column"], what, change["old"], change["new"]) for change in changes]
     codes = review.special_missing_changes
-    greatest = sorted(codes, key=lambda one: -abs(int(one["new"] or 0) - int(one["old"] or 0)))[
-        :_MOST_CODES
-    ]
+    greatest = nlargest(
+        _MOST_CODES, codes, key=lambda one: abs(int(one["new"] or 0) - int(one["old"] or 0))
+    )
     rows += [
         (change["column"], f"missing as {change['code']}", change["old"], change["new"])
         for change in codes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hvti_assets.arrays import Rows, from_numpy, is_true, to_numpy, working_type
+from hvti_assets.arrays import Rows, from_numpy, in_working_type, is_true, to_numpy
 from hvti_assets.errors import HvtiError, listing
 from hvti_assets.names import ColumnNames
 from hvti_assets.results import MoveRecord
@@ -91,7 +91,7 @@ def _fates(cutting: Cutting, age: Age, pairs: Sequence[Pair]) -> Iterator[tuple[
             for number, rule in enumerate(rules, 1):
                 fates[(fates == _KEPT) & is_true(rule.evaluate(batch))] = number
             n_kept += int(np.count_nonzero(fates == _KEPT))
-            stored = (batch[name].cast(working_type(batch[name].type)) for name in names)
+            stored = (in_working_type(batch[name]) for name in names)
             keys = [pair.in_common_type(age, one) for pair, one in zip(pairs, stored, strict=True)]
             yield key_table(keys), fates
     except RuleError as error:

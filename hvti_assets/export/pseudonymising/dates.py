@@ -153,12 +153,12 @@ def _moved_match(shift: int, found: re.Match[str]) -> str:
 
 def are_run_together(numbers: NDArray[np.float64]) -> bool:
     """Say whether nearly all these whole numbers read as a date, as 20140102 and 020114 do."""
+    if np.mean(numbers >= 10_000) < 0.9:
+        return False
     day, month = _DAY_OF_MONTH, _MONTH
     forms = [rf"{_YEAR}{month}({day}(\d{{4}}|\d{{6}})?)?", month + day + _YEAR, day + month + _YEAR]
     if len(np.unique(numbers)) >= 5:  # A few codes may read so by chance.
         forms += [rf"\d\d{month}{day}", rf"{month}{day}\d\d", rf"{day}{month}\d\d"]
-    if np.mean(numbers >= 10_000) < 0.9:
-        return False
     digits = from_numpy(np.clip(numbers, 0, 1e15).astype(np.int64)).cast(pa.string())
     # A number has lost the zero that it began with.
     digits = pc.replace_substring_regex(digits, r"^(\d{5}|\d{7})$", r"0\1")
