@@ -1,5 +1,6 @@
 """Scratch folders: a live writer's is never swept, and a dead one's always is."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -34,6 +35,23 @@ def test_writers_that_sweep_as_others_start_never_take_a_live_folder(tmp_path, p
         ]
     assert [run.result().stderr for run in runs] == [""] * processes
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_writer_whose_new_lock_file_is_swept_at_once_leaves_that_folder_to_the_sweeper(
+    tmp_path, monkeypatch
+):
+    link, swept = os.link, []
+
+    def link_and_be_swept(draft, lock_file):
+        link(draft, lock_file)
+        if not swept:
+            swept.append(lock_file.parent)
+            lock_file.unlink()  # The sweeper's next steps remove the folder and any lock file.
+
+    monkeypatch.setattr(os, "link", link_and_be_swept)
+    with staging_in(tmp_path) as scratch:
+        assert swept and scratch not in swept
+        assert not (swept[0] / "owner.lock").exists()
 
 
 def test_a_folder_whose_writer_died_is_swept(tmp_path):
