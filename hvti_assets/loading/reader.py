@@ -162,7 +162,7 @@ def _standing(study: StudyFolder) -> Standing:
 
 def _key_columns(study: StudyFolder) -> set[str]:
     """Return what identifies rows anywhere in the study: a table may hold another's key."""
-    keys = [dataset.key for dataset in study.datasets.values()]
+    keys = [study.config.pipeline.patient, *(dataset.key for dataset in study.datasets.values())]
     keys += [declared_id(study, name) for name in study.config.analysis_sets]
     for name in study.config.pipeline.masters:
         with suppress(HvtiError):

@@ -15,12 +15,15 @@ from hvti_assets.progress import bar
 from hvti_assets.registering.gate import open_arrival
 from hvti_assets.registering.pending import arrival_of
 from hvti_assets.registry.source import is_registered_file
+from hvti_assets.review import meanings
+from hvti_assets.review.identifiers import named_like
 from hvti_assets.rules.parser import RuleError
 from hvti_assets.rules.rule import ConstantCounts, Rule, compile_rule, filter_batches
 from hvti_assets.sources.parquet.reader import Opened, read_batches
 from hvti_assets.sources.table import SPECIAL_SCHEMA, Column
 
 _ON_A_KEY = "(a condition on a key column)"
+_ON_AN_IDENTIFIER = "(a condition on an identifier)"
 _ON_A_RARE_VALUE = "(a condition on a rare value)"
 _COMMON_FROM_ROWS = 10
 
@@ -87,10 +90,21 @@ def read_table(
     if codes is not None:
         rows = pc.index_in(codes["row"], positions).cast(pa.int64())
         codes = codes.set_column(0, "row", rows).filter(rows.is_valid())
-    shown = _ON_A_RARE_VALUE if constants.has_one_under(_COMMON_FROM_ROWS) else wanted.where
-    if any(column.lower() in keys for column in rule.columns):
-        shown = _ON_A_KEY
+    shown = _in_place_of_text(opened, rule, constants, keys) or wanted.where
     return Loaded(table, columns, opened.n_rows, opened.sha256, codes, shown, rule.columns)
+
+
+def _in_place_of_text(
+    opened: Opened, rule: Rule, constants: ConstantCounts, keys: Collection[str]
+) -> str | None:
+    """Describe a condition that may name a patient, who can have many rows in a long table."""
+    names = {name.lower() for name in rule.columns}
+    if not names.isdisjoint(keys):
+        return _ON_A_KEY
+    tested = [column for column in opened.columns if column.name.lower() in names]
+    if any(meanings.PATIENT.fits(column) or named_like(column) for column in tested):
+        return _ON_AN_IDENTIFIER
+    return _ON_A_RARE_VALUE if constants.has_one_under(_COMMON_FROM_ROWS) else None
 
 
 def _filtered(

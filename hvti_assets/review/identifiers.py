@@ -33,10 +33,15 @@ _SHAPES = {
 }
 
 
+def named_like(column: Column) -> str | None:
+    """Return the identifier that a column's name or label suggests."""
+    return next((what for what, meaning in _NAMES.items() if meaning.fits(column)), None)
+
+
 def identifier_in(column: Column, values: Values) -> str | None:
     """Say how a column looks like an identifier, from its name, its label and some values."""
     kind, present = type_name(column.type), int(np.count_nonzero(~is_missing(values)))
-    if named := next((what for what, meaning in _NAMES.items() if meaning.fits(column)), None):
+    if named := named_like(column):
         is_flag = kind == "logical" or (present >= 10 and len(pc.unique(values.drop_null())) <= 3)
         if not is_flag:  # Such as "followed up by phone".
             return f"named like {named}"

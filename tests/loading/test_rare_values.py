@@ -3,6 +3,7 @@
 import json
 from datetime import date
 
+import pandas as pd
 import pytest
 
 import hvti_assets as hvti
@@ -66,3 +67,13 @@ def test_a_constant_that_fewer_than_ten_rows_have_is_left_out(root, where):
 )
 def test_other_conditions_are_recorded(root, where):
     assert recorded(root, where)[0].where == where
+
+
+@pytest.mark.parametrize("column", ["USUBJID", "patient_id", "LastName", "Enrolled"])
+def test_a_patient_with_many_rows_and_no_declared_key_is_not_named(tmp_path, column):
+    frame = pd.DataFrame({column: ["QUILL7"] * 20 + ["REED8"] * 20, "Dead": [0.0, 1.0] * 20})
+    root = make_study(tmp_path, frame, key=[], analysis_sets={}, pipeline={"patient": "enrolled"})
+    hvti.open_study(root).register()
+    record = recorded(root, f'{column} == "QUILL7"')
+    assert record[0].n_rows_kept == 20
+    assert "QUILL7" not in json.dumps(record.to_dict()) + record.banner() + str(record)
