@@ -2,12 +2,15 @@
 
 import difflib
 import inspect
+import re
+import shlex
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+_COMMAND = re.compile(r"`hvti ([\w-]+)([^`]*)`")
 
 TELL_DATA_MANAGER = "and tell the data manager"
 """Ends the advice about a damaged study, for someone who meets it while reading."""
@@ -51,6 +54,23 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def for_the_data_manager(message: str) -> str:
     """Word a message for `status`, `verify` and Dagster, which the data manager reads."""
     return message.replace(f", {TELL_DATA_MANAGER}", "")
+
+
+def from_anywhere(message: str, root: Path) -> str:
+    """Add a folder to each command in a message, for someone whose terminal is elsewhere."""
+    folder = shlex.quote(str(root))
+
+    def with_folder(command: re.Match[str]) -> str:
+        verb, rest = command.groups()
+        takes_a_path = verb in ("init", "snapshot", "serve", "demo")
+        has_a_path = takes_a_path and rest and not rest.startswith(" -")
+        if has_a_path or " --study " in rest or "`" in folder:
+            return command[0]
+        if takes_a_path:
+            return f"`hvti {verb} {folder}{rest}`"
+        return f"`hvti {verb}{rest} --study {folder}`"
+
+    return _COMMAND.sub(with_folder, message)
 
 
 def capitalised(words: str) -> str:

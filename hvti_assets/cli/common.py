@@ -6,13 +6,14 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hvti_assets.errors import HvtiError, HvtiWarning, file_errors
+from hvti_assets.errors import HvtiError, HvtiWarning, file_errors, from_anywhere
 from hvti_assets.files.staging import clear_private_folders
 from hvti_assets.tables import plain
 
@@ -25,8 +26,9 @@ Command = Callable[..., None]
 class Output:
     """Prints for people or, under --json, nothing but one JSON document."""
 
-    def __init__(self, as_json: bool) -> None:
-        self._as_json = as_json
+    def __init__(self, as_json: bool, folder: Path | None) -> None:
+        """`folder` is what --study named."""
+        self._as_json, self._folder = as_json, folder
         for stream in (sys.stdout, sys.stderr):
             # Redirected output is cp1252 on Windows, which lacks characters such as "≤".
             if isinstance(stream, io.TextIOWrapper):
@@ -34,7 +36,7 @@ class Output:
 
     def say(self, text: object) -> None:
         if not self._as_json:
-            click.echo("\n".join(map(plain, str(text).split("\n"))))
+            click.echo(self._worded(text))
 
     def say_path(self, path: Path) -> None:
         """Print a path byte for byte, for a program to read."""
@@ -42,7 +44,14 @@ class Output:
             click.echo(os.fsencode(path))
 
     def complain(self, text: object) -> None:
-        click.echo("\n".join(map(plain, str(text).split("\n"))), err=True)
+        click.echo(self._worded(text), err=True)
+
+    def _worded(self, text: object) -> str:
+        """Whoever had to name the study needs to name it in the next command too."""
+        message = str(text)
+        if self._folder and "`hvti " in message and not _is_of_several(self._folder):
+            message = from_anywhere(message, self._folder)
+        return "\n".join(map(plain, message.split("\n")))
 
     def confirm(self, question: str) -> bool:
         """Ask a question. With nobody there to answer, the answer is no."""
@@ -80,7 +89,7 @@ def reporting(command: Command) -> Command:
 
     @wraps(command)
     def run(as_json: bool = False, **arguments: Any) -> None:
-        out = Output(as_json)
+        out = Output(as_json, arguments.get("study") or arguments.get("place"))
         clear_private_folders()
         try:
             with (
@@ -122,6 +131,12 @@ def several_at(path: Path | None) -> "list[Place]":
     if place.has_master:
         return [place]
     return [] if place.has_study or not os.path.lexists(place.root) else places_in(place.root)
+
+
+def _is_of_several(path: Path) -> bool:
+    with suppress(HvtiError, OSError):
+        return bool(several_at(path))
+    return False
 
 
 def study_command(command: Command) -> Command:

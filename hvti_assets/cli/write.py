@@ -376,25 +376,24 @@ def acknowledge(out: Output, study: Study, name: str, version: str, message: str
 @click.command()
 @click.option(
     "--study",
-    "folder",
     type=click.Path(path_type=Path),
     metavar="DIR",
     help="A study's or a master's folder. Default: the nearest study at or above this folder.",
 )
 @json_option
 @reporting
-def permissions(out: Output, folder: Path | None) -> None:
+def permissions(out: Output, study: Path | None) -> None:
     """Make each data file as readable as its source, or give it `file_mode`."""
     from hvti_assets.health.permissions import apply_permissions
     from hvti_assets.master import open_master
     from hvti_assets.registry.layout import find_place
     from hvti_assets.study import open_study
 
-    place, findings = find_place(folder), []
+    place, findings = find_place(study), []
     if place.has_master:  # A study in the same folder may be made from its snapshots.
         findings += apply_permissions(open_master(place.root).table())
     if place.has_study or not place.has_master:
-        findings += apply_permissions(open_study(folder).folder())
+        findings += apply_permissions(open_study(study).folder())
     for finding in findings:
         out.say(f"{finding.file}: {finding.message}")
     changed = sum(finding.status == "OK" for finding in findings)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from hvti_assets.errors import HvtiError, count
+from hvti_assets.errors import HvtiError, count, from_anywhere
 from hvti_assets.health.assess import (
     TROUBLES,
     Assessment,
@@ -111,7 +111,7 @@ def status_of(places: Sequence[Place], progress: Progress) -> Records[StatusReco
             rows.append(StatusRecord(row, study=place.root.name))
             for concern, text in worded:
                 line = f"{concern.trouble.capitalize()} in {place.root.name}: {text}"
-                lines.append((TROUBLES.index(concern.trouble), line))
+                lines.append((TROUBLES.index(concern.trouble), from_anywhere(line, place.root)))
     lines.sort(key=lambda line: line[0])
     tally = f"{count(len(lines), 'thing')} to attend to:" if lines else "Nothing needs attention."
     return Records(rows, _FOLDER_HEADINGS, [tally, *(line for _, line in lines)])
@@ -127,22 +127,22 @@ def _rows_in(place: Place, progress: Progress) -> Iterator[_Row]:
     if place.has_study:
         study = read_study(place.root)
         for assessment in assess_study(study, progress):
-            yield _row_in_a_folder(assessment, f" --study {shlex.quote(str(study.root))}")
+            yield _row_in_a_folder(assessment)
         assessor = StudyAssessor(study)
         for concern in (*assessor.record_faults, *assessor.unused()):
             yield _row_of_its_own(concern, "file")
         for concern in assessor.mirrors_with_purged_data():
             yield _row_of_its_own(concern, "mirror")
     if place.has_master:
-        yield _row_in_a_folder(assess_master(MasterTable(read_master(place.root)), progress), "")
+        yield _row_in_a_folder(assess_master(MasterTable(read_master(place.root)), progress))
 
 
-def _row_in_a_folder(assessment: Assessment, options: str) -> _Row:
+def _row_in_a_folder(assessment: Assessment) -> _Row:
     row, table = _row(assessment), assessment.table
     if assessment.lost:
         note = " ".join(concern.cause for concern in assessment.lost)
         row = StatusRecord(row, state="damaged", note=note)
-    return row, [(concern, _worded(concern, table, options)) for concern in assessment.concerns]
+    return row, [(concern, _worded(concern, table)) for concern in assessment.concerns]
 
 
 def _row_of_its_own(concern: Concern, kind: str) -> _Row:
@@ -151,10 +151,10 @@ def _row_of_its_own(concern: Concern, kind: str) -> _Row:
     return row, [(concern, note)]
 
 
-def _worded(concern: Concern, table: Table | None = None, options: str = "") -> str:
+def _worded(concern: Concern, table: Table | None = None) -> str:
     if concern.step is None:
         return concern.cause
-    return f"{concern.cause} {table.advice(concern.step, options) if table else concern.step}"
+    return f"{concern.cause} {table.advice(concern.step) if table else concern.step}"
 
 
 def _row(assessment: Assessment) -> StatusRecord:

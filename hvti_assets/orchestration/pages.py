@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-import shlex
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +13,7 @@ from typing import Any
 import dagster as dg
 import pyarrow as pa
 
-from hvti_assets.errors import HvtiError, count, for_the_data_manager
+from hvti_assets.errors import HvtiError, count, for_the_data_manager, from_anywhere
 from hvti_assets.health.assess import Concern
 from hvti_assets.health.history import author_of
 from hvti_assets.masters.snapshots import MasterTable
@@ -71,7 +70,6 @@ _MAY_BE_MARKUP = re.compile(
     r"[\\*\[\]~@] | <[A-Za-z/!?] | &\S | \b_ | _\b | :// | www\.", re.VERBOSE
 )
 _MAY_START_A_BLOCK = re.compile(r"[-+#>=] | \d+[.)]$", re.VERBOSE)
-_COMMAND = re.compile(r"`hvti (\w+)([^`]*)`")
 
 
 def worded(concern: Concern, table: Table | None = None) -> str:
@@ -86,18 +84,7 @@ def worded(concern: Concern, table: Table | None = None) -> str:
 
 def for_dagster(message: object, root: Path) -> str:
     """Word a message for the data manager, whose terminal is not in the folder that it is about."""
-    folder = shlex.quote(str(root))
-
-    def with_folder(command: re.Match[str]) -> str:
-        verb, rest = command.groups()
-        has_a_path = verb in ("init", "snapshot") and rest and not rest.startswith(" -")
-        if has_a_path or " --study " in rest or "`" in folder:
-            return command[0]
-        if verb in ("init", "snapshot"):
-            return f"`hvti {verb} {folder}{rest}`"
-        return f"`hvti {verb}{rest} --study {folder}`"
-
-    return plain(_COMMAND.sub(with_folder, for_the_data_manager(str(message))))
+    return plain(from_anywhere(for_the_data_manager(str(message)), root))
 
 
 def shortened(text: str, most: int) -> str:

@@ -138,9 +138,9 @@ class Table(ABC):
                     lost[name] = str(error)
         return lost
 
-    def advice(self, step: Step, options: str = "") -> str:
-        """Word a step for the command line and for Python. `options` follow the command."""
-        run = f"`{self.command}{options}`"
+    def advice(self, step: Step) -> str:
+        """Word a step for the command line and for Python."""
+        run = f"`{self.command}`"
         if step is Action.MAKE:
             return f"Run {run}."
         if step is Action.ACCEPT:

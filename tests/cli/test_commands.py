@@ -1,3 +1,5 @@
+import re
+import shlex
 import socket
 import subprocess
 
@@ -163,3 +165,14 @@ def test_an_existing_study_can_keep_its_data_out_of_git(root):
         command("init", root, "--git-files")
     assert "not ignored" not in command("status").stdout
     assert (root / ".gitignore").read_text().count("input_files/") == 1
+
+
+def test_a_suggested_command_runs_as_pasted_from_where_the_user_is(tmp_path, monkeypatch):
+    make_study(tmp_path / "my study")
+    monkeypatch.chdir(tmp_path)
+    said = command("status", "--study", "my study").output
+    suggested = re.findall("`hvti ([^`]*)`", said)
+    assert suggested == ["register built --study 'my study'", "cut adults --study 'my study'"]
+    for one in suggested:
+        command(*shlex.split(one))
+    assert "`hvti" not in command("status", "--study", "my study").output

@@ -79,7 +79,7 @@ def test_spoilt_settings_do_not_replace_the_only_backup(study, tmp_path):
     sound = {path: path.read_bytes() for path in (config, query)}
     study.push()
     query.write_text("")
-    assert "`hvti restore --earlier sql/old.sql`" in run(study, "push")
+    assert f"`hvti restore --earlier sql/old.sql --study {study.root}`" in run(study, "push")
     config.write_text(config.read_text().partition("pipeline:")[0])
     for _ in range(2):
         study.push(tmp_path / "mirror")
@@ -203,7 +203,9 @@ def test_a_mirror_behind_a_link_on_its_own_drive_is_gone_with_that_drive(study, 
     study.push(drive / "2026/valve")
     drive.rename(tmp_path / "unmounted")
     drive.mkdir()
-    assert f"`hvti push {place} --afresh`" in run(study, "push", place, status=1)
+    assert f"`hvti push {place} --afresh --study {study.root}`" in run(
+        study, "push", place, status=1
+    )
     assert list(drive.iterdir()) == []
 
 

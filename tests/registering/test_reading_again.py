@@ -28,7 +28,7 @@ def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, mo
         patched.setattr(SasTable, "chunks", misread)
         study.register()
     advice = command("verify", "--deep", "--study", tmp_path, status=1).stdout
-    assert "`hvti register built --reconvert`" in advice
+    assert f"`hvti register built --reconvert --study {tmp_path}`" in advice
 
     again = ("register", "built", "--reconvert", "--study", tmp_path)
     (held,) = command_json(*again, status=1)
