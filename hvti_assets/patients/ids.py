@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +28,9 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, type_name
 
 SETTING = f"`pipeline.patient` in {CONFIG_NAME}"
+
+TELLING_LENGTH = 5
+"""A shorter id, if it is a number, cannot be told from a dose or a result."""
 
 _NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.([0-9]*?)0*)?")
 _EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
@@ -149,6 +152,8 @@ class TableIds:
     """Each distinct id as the table has it. An empty one stands for the rows that have none."""
     of_rows: NDArray[np.int32]
     """For each row, its place among those."""
+    rival: str | None = None
+    """Another of the patient's columns, which has another id in some row."""
 
     @cached_property
     def ids(self) -> list[str]:
@@ -163,14 +168,43 @@ class TableIds:
         """Say why an id that is not among these may be in the table all the same."""
         if self.holds_numbers and not all_sought_are_numbers:
             return f"its {self.column} holds numbers, and an id that is sought is not a number"
+        if self.rival:
+            return f"its {self.column} and {self.rival} name different patients in some rows"
         return None
 
 
 def read_ids(table: Opened, names: Sequence[str]) -> TableIds:
-    """Read a table's patient column, and no other."""
-    name = column_named(table.columns, names)
-    if name is None:
+    """Read a table's patient column. Stacked extracts have several, each filled in some rows."""
+    own = ColumnNames(column.name for column in table.columns)
+    present = dict.fromkeys(own[name] for name in names if name in own)
+    if not present:
         raise NoPatientColumn(table.columns, names)
+    return reduce(_filled_from, (_read_column(table, name) for name in present))
+
+
+def _filled_from(first: TableIds, second: TableIds) -> TableIds:
+    """Give each row that has no id in the first column the second's."""
+    both = np.array([*first.ids, *second.ids], object)
+    own, other = first.of_rows, second.of_rows + len(first.ids)
+    has_id = both.astype(bool)
+    patients = np.unique(both, return_inverse=True)[1]
+    do_differ = np.any(has_id[own] & has_id[other] & (patients[own] != patients[other]))
+    used, of_rows = np.unique(np.where(has_id[own], own, other), return_inverse=True)
+    # Each column may spell an id in its own way. Two spellings in one column stay apart.
+    as_in_first = dict(zip(first.ids, first.spellings, strict=True))
+    spellings = [*first.spellings, *map(as_in_first.get, second.ids, second.spellings)]
+    places: dict[str, int] = {}
+    found = np.array([places.setdefault(spellings[one], len(places)) for one in used], np.int32)
+    return TableIds(
+        first.column,
+        first.holds_numbers or second.holds_numbers,
+        list(places),
+        found[of_rows],
+        first.rival or (second.column if do_differ else None),
+    )
+
+
+def _read_column(table: Opened, name: str) -> TableIds:
     places: dict[str, int] = {}
     of_rows, start, holds_numbers = np.empty(table.n_rows, np.int32), 0, False
     for window in read_windows(table.file, [name], WINDOW_ROWS):

@@ -5,6 +5,7 @@ import hmac
 import json
 import secrets
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,6 +16,7 @@ from hvti_assets.arrays import Rows, as_text, from_numpy, is_missing, text_array
 from hvti_assets.errors import HvtiError, count, listing
 from hvti_assets.patients.ids import (
     SETTING,
+    TELLING_LENGTH,
     NoPatientColumn,
     NotSearchable,
     TableIds,
@@ -32,6 +34,8 @@ from hvti_assets.review.sides import as_floats
 from hvti_assets.review.streaming import column_groups, column_widths, pick_rows
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
+
+UNCHECKED = "It could not be checked for patients who have opted out, since"
 
 _NEARLY_ALL = 0.9
 _COMPARED_BITS = 36
@@ -103,23 +107,27 @@ def judge_opt_outs(
 ) -> None:
     """Raise `opted_out` unless each row of those patients is in the current version already."""
     names = [*opt_outs.patient, *names]
-    unchecked = "It could not be checked for patients who have opted out, since"
     try:
-        ids = _ids_or_a_guess(new, names)
+        ids = _ids_or_a_guess(new, names, opt_outs)
     except NoPatientColumn as absence:
-        review.notes.append(f"{unchecked} {absence}.")
+        review.notes.append(f"{UNCHECKED} {absence}.")
         return
     except NotSearchable as cause:
-        review.add_alarm("opted_out", f"{unchecked} {cause}.")
+        review.add_alarm("opted_out", f"{UNCHECKED} {cause}.")
         return
     if not share_a_name([ids.column], names):
-        review.notes.append(f"{unchecked} {NoPatientColumn(new.columns, opt_outs.patient)}.")
+        review.notes.append(f"{UNCHECKED} {NoPatientColumn(new.columns, opt_outs.patient)}.")
     elif doubt := ids.doubt(opt_outs.are_numbers):
-        review.notes.append(f"{unchecked} {doubt}.")
+        review.notes.append(f"{UNCHECKED} {doubt}.")
     rows = np.flatnonzero(ids.rows_where(opt_outs.has))
     if not len(rows):
         return
-    fresh = _not_in(old, new, ids, rows, names, _bookkeeping(review, new))
+    old_ids = None
+    with suppress(NotSearchable):
+        old_ids = _ids_or_a_guess(old, names, opt_outs) if old else None
+    fresh = rows
+    if old and old_ids:
+        fresh = _not_in(old, old_ids, new, ids, rows, _bookkeeping(review, new))
     if len(fresh):
         n_patients = len({ids.ids[place] for place in ids.of_rows[fresh].tolist()})
         review.add_alarm(
@@ -131,14 +139,19 @@ def judge_opt_outs(
         review.notes.append(f"It repeats {count(len(rows), 'row')} of patients who opted out.")
 
 
-def _ids_or_a_guess(table: Opened, names: Sequence[str]) -> TableIds:
+def _ids_or_a_guess(table: Opened, names: Sequence[str], opt_outs: OptOuts) -> TableIds:
     """A sender who renames the column must not get a patient past the gate by that."""
     try:
         return read_ids(table, names)
     except NoPatientColumn as absence:
-        if absence.guess is None:
-            raise
-        return read_ids(table, [absence.guess])
+        if absence.guess:
+            return read_ids(table, [absence.guess])
+        for column in filter(meanings.IDENTIFYING.fits, table.columns):
+            with suppress(NotSearchable):
+                ids = read_ids(table, [column.name])
+                if any(len(id) >= TELLING_LENGTH and opt_outs.has(id) for id in ids.ids):
+                    return ids
+        raise
 
 
 def _bookkeeping(review: Findings, new: Opened) -> set[str]:
@@ -161,20 +174,9 @@ def _tells_of_the_patient(column: Column) -> bool:
 
 
 def _not_in(
-    old: Opened | None,
-    new: Opened,
-    ids: TableIds,
-    rows: Rows,
-    names: Sequence[str],
-    ignored: set[str],
+    old: Opened, old_ids: TableIds, new: Opened, ids: TableIds, rows: Rows, ignored: set[str]
 ) -> Rows:
     """Return those of some new rows that no old row equals. Each old row answers for one."""
-    if old is None:
-        return rows
-    try:
-        old_ids = _ids_or_a_guess(old, names)
-    except NotSearchable:
-        return rows
     patients = [ids.ids[place] for place in ids.of_rows[rows].tolist()]
     old_rows = np.flatnonzero(old_ids.rows_where(set(patients).__contains__))
     old_patients = [old_ids.ids[place] for place in old_ids.of_rows[old_rows].tolist()]

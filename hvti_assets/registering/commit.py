@@ -15,7 +15,7 @@ from hvti_assets.files.access import Access
 from hvti_assets.files.disk import sync_file
 from hvti_assets.files.staging import staging_in
 from hvti_assets.files.yaml_io import is_bare_name, parse_yaml, read_limited
-from hvti_assets.patients.opt_outs import read_opt_outs
+from hvti_assets.patients.opt_outs import UNCHECKED, read_opt_outs
 from hvti_assets.registering.arrivals import Arrival, DatasetArrival, QueryArrival, Request
 from hvti_assets.registering.file_arrivals import FileArrival
 from hvti_assets.registering.gate import (
@@ -171,6 +171,7 @@ def add_version(
         rescued=rescued.keys,
     )
     notes = [*converted.notes, *rescued.notes]
+    notes += [note for note in ruling.review.notes if note.startswith(UNCHECKED)]
     notes += change.shut_out_notes(
         name, access, "its inputs" if dataset.is_derived else arrival.label
     )

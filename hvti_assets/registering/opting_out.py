@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from hvti_assets.errors import HvtiError, count, file_errors, listing
 from hvti_assets.patients.ids import (
+    TELLING_LENGTH,
     canonical_id,
     is_number,
     patient_names,
@@ -32,7 +33,7 @@ def opt_out(
     _require_no_id_in(str(audit.message), ids)
     study = tidied(study)
     names = patient_names(study)
-    tables, notes = _current_holders(study, names, ids)
+    tables, notes = _current_holders(study, names, ids, str(audit.message))
     notes = [] if undo else notes
     with file_errors("record the opt-out"), transaction(study) as change, change.locked() as study:
         listed = OptOuts([]) if afresh else read_opt_outs(study)
@@ -78,12 +79,24 @@ def _require_no_id_in(message: str, ids: Sequence[str]) -> None:
 
 
 def _current_holders(
-    study: StudyFolder, names: Sequence[str], ids: Sequence[str]
+    study: StudyFolder, names: Sequence[str], ids: Sequence[str], message: str
 ) -> tuple[list[str], list[str]]:
-    """Return the current tables that hold any of these patients, and notes on what is in doubt."""
+    """Return the current tables that hold any of these patients, and notes on what is in doubt.
+
+    The same reading shows whether the message names another patient, which is refused.
+    """
+    wanted, text = set(ids), message.casefold()
+
+    def is_sought(id: str) -> bool:
+        if len(id) >= TELLING_LENGTH and id in text:
+            mentioned.append(id)
+        return id in wanted
+
+    mentioned: list[str] = []
     tables = [look_up(study, name) for name in study.table_names]
     current = [(table, table.current) for table in tables if table.current]
-    holders, notes = search_tables(current, names, set(ids).__contains__, all(map(is_number, ids)))
+    holders, notes = search_tables(current, names, is_sought, all(map(is_number, ids)))
+    _require_no_id_in(message, mentioned)
     found = set[str]().union(*holders.values())
     if absent := [id for id in ids if id not in found]:
         notes.append(

@@ -21,7 +21,7 @@ class Meaning(NamedTuple):
         return _fits(self, column.name, column.label)
 
     def is_in(self, text: str) -> bool:
-        return re.search(rf"\b({self.words})\b", _spaced(text)) is not None
+        return re.search(rf"\b({self.words})\b", spaced(text)) is not None
 
 
 @lru_cache(1 << 14)
@@ -31,7 +31,8 @@ def _fits(meaning: Meaning, name: str, label: str) -> bool:
 
 
 @lru_cache(1 << 12)
-def _spaced(text: str) -> str:
+def spaced(text: str) -> str:
+    """Return the words of a name or a label, in lower case."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)|[\W_]+", " ", text[:1000]).lower()
 
 

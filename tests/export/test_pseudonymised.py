@@ -504,3 +504,76 @@ def test_the_pilot_trial_still_joins_and_has_its_survival_times(tmp_path, monkey
             )
             n_checked += len(back)
     assert n_checked > 10_000
+
+
+def test_a_date_that_has_lost_its_format_is_blanked_however_many_have(tmp_path):
+    def every_third(spell):
+        return [spell(day) if n % 3 == 0 else str(day) for n, day in enumerate(DAYS)]
+
+    columns = cohort(
+        discharged=every_third(lambda day: str((day - date(1899, 12, 30)).days)),
+        echo_date=every_third(lambda day: f"{day.month}/{day.day}"),
+        answer=every_third(lambda day: "12"),
+    )
+    table = shared(study_of(tmp_path / "study", dm=columns), tmp_path / "out")["dm"]
+    assert table["answer"].to_pylist()[::3] == ["12"] * len(DAYS[::3])
+    for name in ("discharged", "echo_date"):
+        assert set(table[name].to_pylist()[::3]) == {None} and table[name][1] == table["answer"][1]
+
+
+def test_a_few_ids_among_other_numbers_are_found_and_a_chance_one_is_not(tmp_path):
+    ids = random.Random(1).sample(range(100_000, 999_999), N)
+    others = [500_000 + 37 * n for n in range(N)]
+    columns = cohort(
+        pid=ids,
+        twin=[ids[1], ids[0], 555_002, *[None] * (N - 3)],
+        donor_id=[*ids[:2], *others[:3] * N][:N],
+        cost=[ids[0], *others[:3] * N][:N],
+    )
+    plan = plan_of(study_of(tmp_path / "study", dm=columns), tmp_path / "out")
+    actions = [plan[name].action for name in ("twin", "donor_id", "cost")]
+    assert actions == ["left_out", "left_out", "kept"]
+
+
+@pytest.mark.parametrize(("name", "first"), [("studynr", 1001), ("record_id", 1), ("who", 1)])
+def test_short_ids_under_another_heading_are_left_out(tmp_path, name, first):
+    ids = list(range(first, first + N))
+    lb = {name: ids * 2, "mark": MARKS * 2, "stage": [first, first + 1] * N}
+    study = study_of(tmp_path / "study", dm=cohort(pid=ids), lb=lb)
+    assert shared(study, tmp_path / "a")["lb"].column_names == ["mark", "stage"]
+    study.opt_out(ids[3], message="By letter")
+    with pytest.raises(hvti.HvtiError, match="cannot be taken out of lb"):
+        shared(study, tmp_path / "b")
+
+
+def test_what_only_mentions_an_age_is_never_capped(tmp_path):
+    values = [float(60 + 2 * (n % 25)) for n in range(N)]
+    labels = {
+        "years": "Age in years at 6 months visit",
+        "later": "Age at 6 months",
+        "egfr": "eGFR (from creatinine, age and sex)",
+        "weight": "Weight at age 18 (kg)",
+    }
+    columns = cohort(**dict.fromkeys(labels, values), ptdob=DAYS, dateofbirth=DAYS)
+    study = study_of(tmp_path / "study", dm=labelled(columns, **labels))
+    table = shared(study, tmp_path / "out", keep=["egfr"])["dm"]
+    assert max(table["years"].to_pylist()) == max(table["later"].to_pylist()) == 90
+    assert table["egfr"].to_pylist() == values
+    assert {"weight", "ptdob", "dateofbirth"}.isdisjoint(table.column_names)
+
+
+def test_spss_seconds_are_dates_and_its_codes_stay_beside_an_age_unless_they_are_one(tmp_path):
+    seconds = [86_400.0 * (day - date(1582, 10, 14)).days for day in DAYS]
+    ages = [-99.0, 97.0, 99.0, *(40.0 + n % 30 for n in range(N - 3))]
+    study = study_of(tmp_path / "study", dm=cohort())
+    (study.root / "input_files").mkdir()
+    pyreadstat.write_sav(
+        pd.DataFrame({"pid": IDS, "age": ages, "surgery": seconds}),
+        study.root / "input_files/fu.sav",
+        missing_ranges={"age": [-99, 97, 99]},
+        variable_value_labels={"age": {99: "Not known"}},
+    )
+    study.register("fu")
+    record = study.export(tmp_path / "out", pseudonymise="Acme", format="csv")
+    assert {one.column: one.action for one in record.columns}["surgery"] == "left_out"
+    assert sorted(pd.read_csv(tmp_path / "out/fu.missing.csv")["code"]) == [-99, 99]

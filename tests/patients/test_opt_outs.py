@@ -247,3 +247,32 @@ def test_the_column_that_was_hashed_is_not_silently_exchanged(study, tmp_path):
     assert alarms(study, table=visits(value=1.0)) == ["opted_out"]
     with pytest.raises(hvti.HvtiError, match="The opt-outs are ids of pid"):
         study.export(tmp_path / "out", pseudonymise="Acme")
+
+
+def test_stacked_extracts_have_the_patient_under_either_declared_name(tmp_path):
+    def stacked(*more):
+        return {"pid": ["007", "008", None, *[None] * len(more)], "who": [None, 8, 9, *more]}
+
+    study = study_of(tmp_path, lb=stacked())
+    configure(tmp_path, pipeline={"patient": ["pid", "who"]})
+    assert [record.name for record in study.find_patient(9)] == ["lb"]
+    assert study.opt_out(9, message="Asked").tables == ["lb"]
+    assert "opted_out" in alarms(study, "lb", stacked(9))
+    assert "opted_out" not in alarms(study, "lb", stacked(7))
+    deliver(tmp_path, pairs={"pid": ["007"], "who": [10]}).register("pairs")
+    gaps = {gap.name: gap.not_searched for gap in study.find_patient(10).not_searched}
+    assert "name different patients" in gaps["pairs"]
+
+
+def test_a_long_id_is_known_under_any_heading_for_ids_and_an_unchecked_table_says_so(study):
+    assert alarms(study, "lb", {"record_id": IDS}) == ["opted_out"]
+    register_accepting(study, "lb")
+    assert alarms(study, "lb", {"record_id": [*IDS, "P9999"]}) == []
+    deliver(study.root, echo={"who": IDS})
+    assert "could not be checked" in command("register", "echo", "--study", study.root).output
+
+
+def test_a_message_that_names_another_patient_is_refused(study):
+    with pytest.raises(hvti.HvtiError, match="holds a patient's id"):
+        study.opt_out(GONE, message=f"The letter was from {IDS[1]}", undo=True)
+    assert IDS[1] not in (study.root / "manifest.yaml").read_text()

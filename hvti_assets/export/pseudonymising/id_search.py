@@ -7,13 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.export.pseudonymising.dates import without_iso_dates
-from hvti_assets.patients.ids import canonical_id, is_number, spelled
+from hvti_assets.patients.ids import TELLING_LENGTH, canonical_id, is_number, spelled
 
 _RUN = re.compile(r"[0-9]+|[^\W\d_]+")
 _FRACTION = re.compile(r"(?<![0-9])[0-9]{1,3}\.[0-9]+")
-
-_LEAST_DIGITS = 5
-"""A shorter number cannot be told from a dose or a result."""
 
 
 class IdSearch:
@@ -60,7 +57,7 @@ class IdSearch:
 
 def _is_telling(size: int, n_runs: int, n_numbers: int) -> bool:
     if n_numbers == n_runs == 1:
-        return size >= _LEAST_DIGITS
+        return size >= TELLING_LENGTH
     return size >= (3 if 0 < n_numbers < n_runs else 4)
 
 

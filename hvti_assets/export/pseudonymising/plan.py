@@ -53,7 +53,7 @@ class ColumnPlan:
     age_unit_column: str | None = None
     holds_the_id: bool = False
     lists_ids: bool = False
-    """Whether most of its values are ids, so that one which is a number is no chance result."""
+    """Whether its values are ids, so that one which is a number is no chance result."""
     is_text: bool = False
     blank: str | None = None
     """What blanked text becomes. A transport file cannot hold both kinds in one column."""
@@ -142,7 +142,7 @@ def _plan_column(
     plan = ColumnPlan(column, column.name, shared=found.shared, is_text=found.kind == "text")
     plan.n_dated_patients, plan.spaced = found.n_dated_patients, found.spaced
     plan.blank = "" if found.has_empty_text else None
-    plan.lists_ids = risks.lists_ids(found, all_ids)
+    plan.lists_ids = risks.lists_ids(found, all_ids, bool(ids))
     plan.holds_the_id = plan.lists_ids or risks.holds_the_id(found, ids)
     if plan.holds_the_id or any(map(search.is_in, _value_labels(column))):
         plan.risk = risks.HOLDS_THE_ID
@@ -154,13 +154,16 @@ def _plan_column(
     if ids:
         plan.moves_dates = bool(found.n_dates) or dates.is_dated(column.type)
         plan.n_unmovable = found.n_partial + found.has_other_dates
-        plan.has_only_dates = found.n_dates + found.n_partial >= 0.9 * found.n_filled
+        plan.has_only_dates = risks.has_only_dates(found)
         if plan.has_only_dates:
             plan.n_unmovable = found.n_filled - found.n_dates
         plan.known_days = dates.known_days(found.shared, found.n_dated_patients)
     plan.imputed_where = [names[flag] for flag in _imputation_flags(column.name) if flag in names]
-    if risks.is_age(found):
-        stated = risks.units_in_a_year(f"{column.name} {column.label}")
+    if risks.is_age(found) and risks.only_mentions_an_age(column):
+        if np.any(risks.first_numbers(found.pairs.values) >= OLDEST_AGE):
+            plan.risk = plan.risk or risks.MAY_BE_AN_AGE
+    elif risks.is_age(found):
+        stated = risks.units_in_a_year(column.label) or risks.units_in_a_year(column.name)
         plan.is_age, plan.in_a_year = True, stated or 1
         if f"{column.name}u" in names:
             plan.age_unit_column = names[f"{column.name}u"]

@@ -150,16 +150,24 @@ class _Rewritten(SourceTable):
                 yield Chunk(arrays[:width], self._special(arrays[width], arrays[width + 1 :]))
 
     def _special(self, places: pa.Array, codes: Sequence[pa.Array]) -> pa.RecordBatch | None:
-        """SPSS's codes are values, such as dates, so they stay only beside unchanged numbers."""
         found = []
         for one, spelled in zip(self._coded, codes, strict=True):
-            is_unchanged = one.action == "kept" and not (one.is_text or one.imputed_where)
-            stays = pa.array(dates.matching(spelled, "" if is_unchanged else _LETTER_CODE))
+            stays = pa.array(dates.matching(spelled, _harmless_codes(one)))
             names = pa.repeat(one.column.name, stays.true_count)
             arrays = [places.filter(stays), names, spelled.filter(stays)]
             found.append(pa.record_batch(arrays, schema=SPECIAL_SCHEMA))
         cells = pa.Table.from_batches(found, SPECIAL_SCHEMA).sort_by("row").combine_chunks()
         return cells.to_batches()[0] if len(cells) else None
+
+
+def _harmless_codes(plan: ColumnPlan) -> str:
+    """Return a pattern for the codes that stay. SPSS's are values, such as dates or great ages."""
+    if plan.is_text or plan.imputed_where or plan.action == "moved":
+        return _LETTER_CODE
+    if plan.action == "kept":
+        return ""
+    labelled = (f"^{re.escape(f'{code:g}')}$" for code in risks.labelled_codes(plan.column))
+    return "|".join([_LETTER_CODE, r"^(-|[0-8]?\d$|9{3,}$)", *labelled])
 
 
 def _treated(plan: ColumnPlan, window: pa.Table, patients: _Patients, whose: Rows) -> pa.Array:

@@ -16,7 +16,14 @@ from numpy.typing import NDArray
 from hvti_assets.arrays import Mask, from_numpy
 from hvti_assets.export.pseudonymising import dates
 from hvti_assets.export.pseudonymising.survey import Survey
-from hvti_assets.patients.ids import TableIds, canonical_id, is_number, places_of, spelled
+from hvti_assets.patients.ids import (
+    TELLING_LENGTH,
+    TableIds,
+    canonical_id,
+    is_number,
+    places_of,
+    spelled,
+)
 from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import identifier_in
 from hvti_assets.review.meanings import Meaning
@@ -27,16 +34,18 @@ HOLDS_THE_ID = "contains the patient's id"
 KNOWN_DATE = "a date that many patients share, which would give the shift away"
 LIKE_A_DATE = "plain numbers that look like dates, and cannot be moved"
 FROM_ONE_DAY = "a time since one day for all patients, which would give the shift away"
+MAY_BE_AN_AGE = "may be an age, and has values from 90"
 OWN_VALUES = "each value belongs to one patient, as an id does"
 
 _MOST = 0.9
 _COMPARED_WITH_IDS = 1000
+_AROUND_AN_ID = [step for step in range(-10, 11) if step]
 _FILLERS = [0, -1, *(sign * (10**n - 1) for n in range(1, 11) for sign in (1, -1))]
 """What is typed for "none" in a column of ids or of dates."""
 _LETTER = "[A-Za-z[:^ascii:]]"
 _NUMBER = r"^\s*[<>]?=?\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
 
-_BIRTH = Meaning(r"birth|born", r"^(b|bi?rth|born)_?(date|dat|dtc?|day)$")
+_BIRTH = Meaning(r"birth|born", r"^(b|born)_?(date|dat|dtc?|day)$|bi?rth|dob(?!u)")
 _FREE_TEXT = Meaning(
     rf"{meanings.FREE_TEXT.words}|reported (term|name)",
     r"(comment|note|remark)s?\d*$|^(ae|mh|ce|ds|dv|ho)?term$|^(cm|pr)trt$|^coval\d*$",
@@ -68,6 +77,15 @@ _IN_THE_CALENDAR = Meaning(
     r"[a-z]_?(month|mon|mm)$|^(month|mon)_[a-z]",
 )
 
+_DAYS_OR_SECONDS = (1, 86_400, 86_400_000)
+_ORIGINS = {
+    date(1960, 1, 1): _DAYS_OR_SECONDS,  # SAS and Stata
+    date(1970, 1, 1): _DAYS_OR_SECONDS,  # R
+    date(1899, 12, 30): _DAYS_OR_SECONDS,  # Excel
+    date(1582, 10, 14): (86_400,),  # SPSS
+}
+"""The days from which programs count, each with how many of their units make a day."""
+
 _SINCE_A_START = Meaning(r"visit|follow ?up|fu|study|since|age")
 _AN_INTERVAL = Meaning(r"days|weeks|months|years|since|from|until|between")
 
@@ -76,6 +94,8 @@ _NOT_AN_AGE = Meaning(
     r"age (adjusted|standardi[sz]ed|predicted|specific)|(for|by) age|(per)?centile|z ?score"
     r"|gestation(al)?"
 )
+_AGE_IN_PASSING = Meaning(r"(at|from|by|for|with|and|per|on|using) (\w+ )*age")
+_AGE_FIRST = Meaning(r"^(\w+ )?age", _AGE_NAME.name)
 _IN_A_YEAR = {"hour": 8766, "day": 365.25, "week": 365.25 / 7, "month": 12, "year": 1}
 _OLDEST = 125
 
@@ -121,19 +141,44 @@ def _if_most(answers: Iterable[str | None], n_asked: int) -> list[str]:
     return given
 
 
-def lists_ids(found: Survey, all_ids: set[str]) -> bool:
-    """Say whether most of a column's values are some patient's id, as a donor's would be."""
+def lists_ids(found: Survey, all_ids: set[str], has_patients: bool) -> bool:
+    """Say whether a column's values are patients' ids, as a donor's would be."""
     if found.kind not in ("text", "number") or not len(found.pairs):
         return False
     numbers = _telling_numbers(found, least_distinct=2)
     values = found.pairs.values if numbers is None else from_numpy(numbers)
-    sample = values[:: -(-len(values) // _COMPARED_WITH_IDS)]
-    others = _if_most((id if id in all_ids else None for id in _as_ids(sample)), len(sample))
     is_named = _REFERENCE.fits(found.column) and not any(
         one.fits(found.column) for one in (meanings.OCCASION, meanings.COUNTER, meanings.PART)
     )
+    if numbers is not None and _has_ids_beyond_chance(numbers, all_ids, is_named):
+        return True
+    sample = values[:: -(-len(values) // _COMPARED_WITH_IDS)]
+    others = _if_most((id if id in all_ids else None for id in _as_ids(sample)), len(sample))
+    if not others:
+        return False
     # Small numbers are some patient's id by chance, where ids count from 1.
-    return bool(others) and min(map(len, others)) >= (3 if is_named else 5)
+    shortest = min(map(len, others))
+    if shortest >= (3 if is_named else TELLING_LENGTH):
+        return True
+    n_patients = len(all_ids.intersection(_as_ids(pc.unique(values))))
+    least_share = 0.5 if is_named or shortest >= 3 else _MOST
+    n_expected = len(all_ids) * len(found.pairs) / found.n_filled  # `pairs` has the first rows.
+    is_a_roll = n_patients >= max(10, least_share * n_expected)
+    return is_a_roll and not has_patients and not meanings.COUNTER.fits(found.column)
+
+
+def _has_ids_beyond_chance(numbers: NDArray[np.float64], all_ids: set[str], is_named: bool) -> bool:
+    """Where ids lie far apart, few measurements equal one. The numbers beside them show how few."""
+    is_long = (numbers >= 10 ** (TELLING_LENGTH - 1)) & (numbers == np.trunc(numbers))
+    long = [int(number) for number in np.unique(numbers[is_long]).tolist()]
+    n_ids = sum(str(number) in all_ids for number in long)
+    if n_ids < 2:
+        return False
+    n_beside = sum(str(number + step) in all_ids for number in long for step in _AROUND_AN_ID)
+    by_chance = n_beside / len(_AROUND_AN_ID)
+    if is_named:
+        return n_ids >= 2 + 3 * by_chance or 2 * n_ids > len(long)
+    return n_ids >= 2 + 10 * by_chance
 
 
 def holds_the_id(found: Survey, ids: TableIds | None) -> bool:
@@ -278,6 +323,17 @@ def dating(found: Survey, has_patients: bool) -> str | None:
     return None
 
 
+def has_only_dates(found: Survey) -> bool:
+    """Say whether a text column's other digits are dates too, as a workbook's serials are."""
+    if found.n_dates + found.n_partial >= _MOST * found.n_filled:
+        return True
+    if not found.n_dates:
+        return False
+    numbers = numbers_in(found, least_share=0)
+    look_like_dates = numbers is not None and _dating_numbers(found.column, numbers) is not None
+    return look_like_dates or _A_DATE.fits(found.column)
+
+
 def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
     def share(low: float, high: float) -> float:
         return float(np.mean((numbers >= low) & (numbers <= high)))
@@ -298,9 +354,9 @@ def _dating_numbers(column: Column, numbers: NDArray[np.float64]) -> str | None:
     if 2 * np.count_nonzero(numbers % 10 == 0) > len(numbers) and np.any(numbers % 60):
         return None  # Round numbers, as counts of cells and costs are.
     spans = []
-    for start in (date(1960, 1, 1), date(1970, 1, 1), date(1899, 12, 30)):  # SAS, R and Excel.
+    for start, units in _ORIGINS.items():
         first, last = (date(1990, 1, 1) - start).days, (date.today() - start).days + 366
-        spans += [(first * unit, last * unit) for unit in (1, 86_400, 86_400_000)]
+        spans += [(first * unit, last * unit) for unit in units]
     return LIKE_A_DATE if max(share(*span) for span in spans) >= 0.98 else None
 
 
@@ -336,12 +392,21 @@ def is_age(found: Survey) -> bool:
     return found.kind == "number" or bool(dates.matching(found.pairs.values, "[0-9]").any())
 
 
+def only_mentions_an_age(column: Column) -> bool:
+    """As "weight at age 18" does, which must not be capped, and "seen at age", which must."""
+    texts = (column.name, column.label)
+    is_an_age = _AGE_FIRST.fits(column) or _AGE_FIRST.is_in(column.label)
+    return not is_an_age and any(map(_AGE_IN_PASSING.is_in, texts))
+
+
 def units_in_a_year(text: str) -> float | None:
-    """Return how many of the unit that some text names are in a year."""
-    for unit, n in _IN_A_YEAR.items():
-        if Meaning(rf"{unit}s").is_in(text) or text.strip().lower() == unit:
-            return n
-    return None
+    """Return how many of the first unit that some text names are in a year.
+
+    One that follows a number says when, as in "age at 6 months".
+    """
+    units = "|".join(_IN_A_YEAR)
+    found = re.search(rf"(?<!\d )\b({units})s\b|^ *({units}) *$", meanings.spaced(text))
+    return _IN_A_YEAR[found[1] or found[2]] if found else None
 
 
 def has_unknown_unit(found: Survey) -> bool:
