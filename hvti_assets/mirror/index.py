@@ -335,7 +335,8 @@ def require_never_pushed(address: Address, root: Path) -> None:
         raise HvtiError(
             f"The mirror {address} is gone: this study has been pushed there, and it has no "
             f"{MIRROR_INDEX_NAME}. If its drive is not mounted, mount it. If the mirror is lost "
-            f"for good, start it again with `hvti push {shlex.quote(given)} --afresh`."
+            "for good, move away anything that is left there, and start it again with "
+            f"`hvti push {shlex.quote(given)} --afresh`."
         )
 
 

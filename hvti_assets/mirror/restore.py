@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -223,6 +223,8 @@ PathLike = str | os.PathLike[str]
 
 EARLIER_NAME = ".hvti-earlier"
 
+_DECISIONS = {"tagged": "tag", "withdrawn": "withdrawal", "purged": "purge", "recorded": "opt-out"}
+
 
 def restore(
     place: PathLike | None,
@@ -277,6 +279,12 @@ def _is_lost(root: Path, name: str) -> bool:
     return False
 
 
+def _decisions(manifest: bytes) -> Counter[tuple[str, str]]:
+    """Find the time of each decision by its line, since the text may no longer be YAML."""
+    line = rf"^[ -]*({'|'.join(_DECISIONS)})_at: *['\"]?([^'\"\r\n]+)['\"]?\r?\n"
+    return Counter(re.findall(line, manifest.decode(errors="replace"), re.MULTILINE))
+
+
 class _Restore:
     def __init__(self, root: Path, store: Store, progress: Progress) -> None:
         self.root, self.store = root, store
@@ -300,6 +308,8 @@ class _Restore:
         require_same_study(address, self.index, self.root, name, manifest)
         if manifest and (event := lacking(self.index, manifest)):
             self.record.notes.append(ahead_notice(address, event))
+        if manifest is None:
+            self._require_no_decision_is_undone()
         self._restore_documents(config is None, manifest is None)
         study = read_study(self.root)
         self._restore_list_of_mirrors(study)
@@ -358,6 +368,21 @@ class _Restore:
             return None if any(manifest.contradictions()) else manifest
         return None
 
+    def _require_no_decision_is_undone(self) -> None:
+        """What is left of a damaged manifest may show decisions that came after the last push."""
+        path, checksum = self.root / MANIFEST_NAME, self.index.documents.get(MANIFEST_NAME)
+        if checksum is None or not path.is_file():
+            return
+        pushed = b"".join(checked_blocks(self.store, self.index, MANIFEST_NAME, checksum))
+        if later := _decisions(disk.read_uncached(path, MAX_BYTES)) - _decisions(pushed):
+            acts = Counter(act for act, _ in later.elements())
+            raise HvtiError(
+                f"{path} is damaged, and the mirror's copy lacks some of what it still records: "
+                f"{listing([count(n, _DECISIONS[act]) for act, n in acts.items()])}. Nothing was "
+                "restored, since that would undo them. Bring it back from git or a later backup, "
+                "or mend it by hand. Or else move it away, restore again, and repeat them."
+            )
+
     def _restore_documents(self, config_is_lost: bool, manifest_is_lost: bool) -> None:
         """Settings that people may have edited are brought back only if they are of no use."""
         documents = self.index.documents
@@ -399,7 +424,10 @@ class _Restore:
     def _note_what_is_left(self, study: StudyFolder, manifest_was_lost: bool) -> None:
         notes, absent = self.record.notes, []
         if manifest_was_lost:
-            notes.append(f"The study stands as it was pushed at {self.index.pushed_at}.")
+            notes.append(
+                f"The study stands as it was pushed at {self.index.pushed_at}. Repeat any later "
+                "tag, withdrawal, purge or opt-out."
+            )
         if self.is_whole:
             notes.append("Working files are not mirrored, so `hvti status` shows them as missing.")
             if not is_pusher(self.index, self.root):

@@ -216,3 +216,17 @@ def test_a_purge_names_a_mirror_that_the_study_has_only_restored_from(study, tmp
     hvti.restore_study(study.root, tmp_path / "first")
     assert f"`hvti push {tmp_path / 'first'}`" in purged(study)
     assert sorted(listed(study)) == [str(tmp_path / "first"), str(tmp_path / "mirror")]
+
+
+def test_restoring_a_cut_manifest_undoes_no_later_purge_or_tag(study):
+    study.push()
+    purged(study)
+    study.tag("lock2")
+    path = study.root / "manifest.yaml"
+    whole = path.read_text()
+    path.write_text(whole[: whole.rindex("hvti_ends")])
+    said = run(study, "restore", status=1)
+    assert all(what in said for what in ("1 tag", "withdrawal", "purge", "Nothing was restored"))
+    assert not list(study.root.rglob(FIRST)) and whole.startswith(path.read_text())
+    path.unlink()
+    assert "Repeat any later tag" in run(study, "restore")
