@@ -59,6 +59,8 @@ _ANSWER = re.compile(
 )
 """Words that name a column in one table, and are values in the next, even among numbers. SAS
 writes a special missing value as one capital."""
+_LIKE_A_VALUE = re.compile(r"\d.*|.*(\d{4}|\d\d\.\d).*")
+"""A value that is not read as one: a partial date, a number with its unit, or a code."""
 
 _MAX_TITLE_ROWS = 100
 _SAMPLE_ROWS = 2 * _MAX_TITLE_ROWS
@@ -182,7 +184,8 @@ def _are_headings(words: _Cells, row: _Cells, below: Sequence[_Cells]) -> bool:
     One answer, such as `pending`, does not, if the rest of the row could be a patient's.
     """
     heads = [unquote(word) for word in words if not _could_be_missing(word)]
-    if len(set(heads)) != 1 or not _ANSWER.fullmatch(heads[0]):
+    may_be_values = all(_ANSWER.fullmatch(one) or _LIKE_A_VALUE.fullmatch(one) for one in heads)
+    if len(set(heads)) != 1 or not may_be_values:
         return bool(heads)
     is_alone = len(heads) == sum(bool(unquote(cell)) for cell in row)
     return is_alone or _has_a_heading(row, below)

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -85,17 +86,17 @@ class LastRows:
         own_words = sum((~has(row.fits, Fit.VALUE) for row in apart or rows[-1:]), 0)
         is_numeric = (values > 0) & (words == own_words)
         judged = apart[:1] + rows[-1:]
-        # In a run such as Mean, SD, N, any row may be the one that leaves no doubt.
+        # In a run such as Mean, SD, N and a remark, any row may be the one that leaves no doubt.
         for before, row in zip(rows[-2::-1], rows[::-1], strict=False):
-            if not _MAY_BE_A_STATISTIC.fullmatch(next(filter(None, row.texts), "")):
+            texts = list(filter(None, row.texts))
+            is_alone = len(texts) == 1 < len(row.texts)
+            if not (is_alone or _MAY_BE_A_STATISTIC.fullmatch("".join(texts[:1]))):
                 break
             judged.append(before)
         for row in judged:
-            if found := _summary_below_codes(row, rows):
-                return found
             if found := self._judge(row, row.number > gap and bool(apart), is_numeric):
                 return found
-        return _unlabelled_totals(rows, apart)
+        return _summary_below_codes(rows) or _unlabelled_totals(rows, apart)
 
     def _judge(self, row: _Row, is_apart: bool, is_numeric: NDArray[np.bool_]) -> NotData | None:
         filled = [place for place, text in enumerate(row.texts) if text]
@@ -129,16 +130,15 @@ class LastRows:
         return sum(int(mask(pc.equal(b.texts, text))[b.codes[:, column]].sum()) for b in blocks) > 1
 
 
-def _summary_below_codes(row: _Row, rows: list[_Row]) -> NotData | None:
+def _summary_below_codes(rows: list[_Row]) -> NotData | None:
     """Find a label such as `Mean age` where each row above has a subject's code or number."""
-    column = next((place for place, text in enumerate(row.texts) if text), 0)
-    above = [other.texts[column] for other in rows if other.number < row.number]
-    if (
-        _STARTS_A_SUMMARY.fullmatch(row.texts[column])
-        and above
-        and all(map(_CODE.fullmatch, above))
-    ):
-        return NotData("a row of means or totals", row.number, column)
+    column = next((place for place, text in enumerate(rows[0].texts) if text), 0)
+    above = list(takewhile(_CODE.fullmatch, (row.texts[column] for row in rows)))
+    # A few names of tests, such as B12 and T4, have less in common than subjects' codes do.
+    are_codes = len(above) >= 10 or 0 < len({re.sub(r"\d", "", code) for code in above}) <= 2
+    for row in rows[len(above) :][:1] if are_codes else ():
+        if _STARTS_A_SUMMARY.fullmatch(row.texts[column]):
+            return NotData("a row of means or totals", row.number, column)
     return None
 
 

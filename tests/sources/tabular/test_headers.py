@@ -134,6 +134,12 @@ def test_one_answer_in_place_of_a_value_does_not_make_a_patient_a_header(csv, wo
         assert is_doubted(csv(f"{name},{word}\nLee,Bob,{value}\nKim,Ann,{value}\n"))
 
 
+@pytest.mark.parametrize("cell", ["1950-01", "UN-JAN-1950", "A4417", "V45.81", "55 kg"])
+@pytest.mark.parametrize("value", ["54", "2024-01-31"])
+def test_nor_does_one_value_in_another_form(csv, cell, value):
+    assert is_doubted(csv(f"Secret,Ada,{cell}\nLee,Bob,{value}\nKim,Ann,{value}\n"))
+
+
 @pytest.mark.parametrize(
     "content", ["N\n1\n", "Gene,A,B\nx,1,2\n", "Site,N\nx,1\n", "Ward,n\nx,1\n", "ID,Died\nx,1\n"]
 )
