@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
 
@@ -77,15 +77,19 @@ def _require_text(sql: str) -> None:
         raise QueryError("it holds a character that is not text. Save it again as UTF-8.")
 
 
-def parse(sql: str) -> Node:
-    """Return the tree of one SELECT, and refuse anything else."""
-    _require_text(sql)
+@lru_cache(maxsize=64)
+def _serialised(sql: str) -> str:
     # Passing the text as a parameter would make some releases of DuckDB import pandas.
     literal = "'" + sql.replace("'", "''") + "'"
     with duckdb.connect(config={"threads": 1, "enable_external_access": False}) as connection:
-        (answer,) = connection.execute(f"select json_serialize_sql({literal})").fetchall()[0]
+        return str(connection.execute(f"select json_serialize_sql({literal})").fetchall()[0][0])
+
+
+def parse(sql: str) -> Node:
+    """Return the tree of one SELECT, and refuse anything else."""
+    _require_text(sql)
     try:
-        tree = json.loads(answer)
+        tree = json.loads(_serialised(sql))
     except RecursionError:
         raise QueryError("it is nested too deeply. Split it into several datasets.") from None
     if tree.get("error_type") == "parser":
@@ -285,7 +289,7 @@ def _problem(node: Node) -> str | None:
         case {"class": "PARAMETER"}:
             return "a query takes no parameters. Write the value itself."
         case {"class": "FUNCTION", "function_name": name}:
-            return _function_problem(name.lower(), len(arguments(node)))
+            return _function_problem(name.lower(), arguments(node))
         case {"class": "COLUMN_REF", "column_names": [name]} if name.lower() in _CLOCK_WORDS:
             return f"{name.lower()} reads the clock, {_WOULD_VARY} Write the date that you mean."
         case {"sample": {"seed": seed}} if seed is None or seed < 0:
@@ -293,13 +297,18 @@ def _problem(node: Node) -> str | None:
     return None
 
 
-def _function_problem(name: str, n_arguments: int) -> str | None:
-    if name == "age" and n_arguments < 2:
+def _function_problem(name: str, given: Sequence[Node]) -> str | None:
+    if name == "age" and len(given) < 2:
         return f"age() of one date reads the clock, {_WOULD_VARY} Give it both dates."
-    if name == "log" and n_arguments < 2:
+    if name == "log" and len(given) < 2:
         return (
             "log() of one number is to base 10 here, and to base e in SAS. Write ln(x), as SAS "
             "means it, or log10(x)."
+        )
+    if name == "round" and len(given) == 2 and _is_a_fraction(given[1]):
+        return (
+            "round() takes a number of decimals here, and a unit in SAS. For a unit of 0.1, write "
+            "round(x, 1)."
         )
     if _UNREPEATABLE.fullmatch(name):
         return (
@@ -307,3 +316,12 @@ def _function_problem(name: str, n_arguments: int) -> str | None:
             "constant, or use md5() of the key for an arbitrary order."
         )
     return None
+
+
+def _is_a_fraction(argument: Node) -> bool:
+    expression = argument.get("expression", argument)
+    if expression["class"] != "CONSTANT":
+        return False
+    if "literal" in expression:
+        return bool(expression["literal"]["kind"] == "NUMERIC")
+    return expression["value"]["type"]["id"] in ("DECIMAL", "DOUBLE")

@@ -48,6 +48,7 @@ def test_a_height_of_zero_is_not_obese(tmp_path):
         ("-7 % 3", -1),
         ("ln(two)", math.log(2)),
         ("log(2, 8)", 3),
+        ("round(two / 8, 2)", 0.25),
         ("sqrt(zero)", 0),
         ("(-two)**2", 4),
         ("(-2)**2", 4),
@@ -104,6 +105,7 @@ def test_infinity_is_stored_only_where_it_is_copied(tmp_path):
     [
         ("select LOG(x) from t", r"column 8: .*ln\(x\)"),
         ("from t where x.log() > 1", r"ln\(x\)"),
+        ("select round(x, 0.1) from t", r"round\(x, 1\)"),
         *[
             (f"select 'é', {power} from t", r"column \d+: .*-\(x\*\*2\)")
             for power in (
