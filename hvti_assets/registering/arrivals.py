@@ -292,7 +292,8 @@ class DatasetArrival(Arrival):
             return
         assert self.current is not None
         with self.table.open(self.current, "recent", with_codes=False) as current:
-            effects = [effect_on(one, current, table, self.study.patient_names) for one in sets]
+            names = self.study.patient_names
+            effects = [effect_on(one, current, table, names, review) for one in sets]
         for declared, effect in zip(sets, effects, strict=True):
             used = {name.lower() for name in declared.declaration.vars}
             changed = (*review.cells_changed, *(one["column"] for one in review.type_changes))

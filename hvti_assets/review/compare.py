@@ -21,7 +21,7 @@ from hvti_assets.review.findings import Alarm, Change, Opener, titled
 from hvti_assets.review.identity import Hints, Identity, identify
 from hvti_assets.review.keys import key_problem
 from hvti_assets.review.matching import Matched, MatchedWindow, Matching, RowKey, match_rows
-from hvti_assets.review.meanings import PART
+from hvti_assets.review.meanings import COUNTER, PART
 from hvti_assets.review.patterns import Tally, judge
 from hvti_assets.review.report import Review
 from hvti_assets.review.sample import Sample
@@ -271,7 +271,11 @@ def _compare_rows(review: Review, matching: Matching, identity: Identity) -> lis
     # A key that was found, and has several parts, may owe its uniqueness to a row counter.
     may_hide_repeats = identity.origin != "declared" and len(matching.key) > 1
     if pairs and (matching.has_ties or may_hide_repeats) and not review.key_fault:
-        alarms += populations.rows_repeated(sides, identity.counters)
+        in_the_key = [pair.new.name for pair in matching.key if COUNTER.fits(pair.new)]
+        repeats = list(populations.rows_repeated(sides, [*identity.counters, *in_the_key]))
+        if not repeats and identity.patient and identity.origin == "data":
+            repeats += populations.patients_repeated(sides, identity.patient)
+        alarms += repeats
     return alarms
 
 

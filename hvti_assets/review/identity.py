@@ -154,7 +154,10 @@ class _Survey:
         Text or an id that both tables have is of some use, however the other columns differ.
         """
         key, n_rows = found.key, min(self._n_old, len(self._rows["new"]))
-        if not n_rows or self._share_distinct(key.columns) < 0.9:
+        if not n_rows:
+            return 0
+        was_unique = self._counts([self._patient])[0].max() == 1
+        if not was_unique and self._share_distinct(key.columns) < 0.9:
             return 0
         partners = self._partners(key)
         old, agreeing, by_chance = np.flatnonzero(partners >= 0), 0, 0

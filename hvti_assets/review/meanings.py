@@ -116,7 +116,7 @@ OPEN = Meaning(
 """A value that every row leaves in the end."""
 
 SITE = Meaning(
-    r"site|cent(er|re)|ctr|hospital|clinic|country|region|district|institution", r"^site"
+    r"site|cent(er|re)|ctr|hospital|clinic|facility|country|region|district|institution", r"^site"
 )
 PART = Meaning(
     rf"{SITE.words}|test|parameter|param|analyte|assay|lab", r"^site|test(cd)?$|^param(cd)?$"

@@ -188,6 +188,10 @@ def _filled(sample: Sample, column: Sampled, tally: Tally) -> Finding:
         most = "all" if share == 1 else "most"
         words = f": {count(tally.filled, 'missing value')} were filled, {most} with one value."
         return Finding("filled", words, "missing_filled")
+    is_an_event = column.kind == "date" and meanings.EVENT.fits(column.column)
+    if is_an_event and are_gone and tally.filled >= max(20, tally.had):
+        words = f": {count(tally.filled, 'missing date')} were filled, so that nearly all have one."
+        return Finding("filled", words, "missing_filled")
     return routine
 
 
@@ -472,7 +476,20 @@ def _spread(values: Numbers) -> float:
     return float(high - low)
 
 
-_ROUTINE: list[Callable[[_Cells], _Routine]] = [_stamp, _status, _grew]
+def _measured_again(cells: _Cells) -> _Routine:
+    """A latest result goes up in some and down in others, and stays near each patient's last."""
+    is_latest = cells.column.kind == "number" and cells.is_named(meanings.RECENT)
+    if not (is_latest and cells.is_measured) or cells.share > 0.6:
+        return None
+    if not 0.2 < np.mean(cells.steps > 0) < 0.8 or np.std(cells.steps) > np.std(cells.old):
+        return None
+    if _is_of_one_source(cells) or _rounded(cells):
+        return None
+    words = f" moved on in {cells.counted('row')}, as a latest result does."
+    return Finding("moved_on", words), np.ones(len(cells.old), bool)
+
+
+_ROUTINE: list[Callable[[_Cells], _Routine]] = [_stamp, _status, _grew, _measured_again]
 
 
 # The patterns that rewrite the past. Each returns its name and its words.
@@ -616,7 +633,10 @@ def _recoded(cells: _Cells) -> _Rewrite:
 def _misaligned(cells: _Cells) -> _Rewrite:
     values, numbers = np.unique(np.concatenate([cells.old, cells.new]), return_inverse=True)
     old, new = (np.bincount(half, minlength=len(values)) for half in np.split(numbers, 2))
-    is_same = np.minimum(old, new).sum() >= 0.7 * len(cells.old)
+    in_both = np.minimum(old, new).sum() / len(cells.old)
+    # Values that each moved a little, as ages by a year, are mostly the same ones too.
+    have_stayed_near = cells.is_measured and np.std(cells.steps) < np.std(cells.old) / 2
+    is_same = in_both >= (0.97 if have_stayed_near else 0.7)
     if not cells.sample.is_whole and cells.is_measured:  # The other rows may not be in the sample.
         are_spread_alike = np.abs(np.cumsum(old - new)).max() < 2 * np.sqrt(len(cells.old))
         is_same = are_spread_alike and np.std(cells.steps) > np.std(cells.old)

@@ -6,6 +6,7 @@ None of these needs a changed cell, so they also serve where no rows can be matc
 from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.arrays import Rows, from_numpy
@@ -29,6 +30,9 @@ from hvti_assets.review.streaming import pick_rows, read_windows
 
 _MOST_CATEGORIES = 60
 _LEAST_OLD_ROWS = 20
+_ESTABLISHED = 50
+"""From this many rows, a table shows what is usual in it."""
+_MANY_REPEATS = 20
 _YEAR = 365.25
 _SEEN_ROWS = 2_000
 
@@ -66,12 +70,32 @@ def rows_repeated(sides: Sides, counters: Container[str], least: int = 1) -> Ite
             return
         then = count_repeated_rows(old.file, [pair.old.name for pair in pairs])
         is_first = not then and len(pairs) == len(everything)
-        has_leapt = old.n_rows >= 50 and now / new.n_rows > then / old.n_rows + 0.1
+        share = now / new.n_rows
+        was_rare = now >= _MANY_REPEATS and share > 5 * (then + 1) / old.n_rows
+        has_leapt = old.n_rows >= _ESTABLISHED and (was_rare or share > then / old.n_rows + 0.1)
         if is_first or has_leapt:
             before = f"{then:,} did" if then else "none did"
             sentence = f"{now:,} of {count(new.n_rows, 'row')} repeat another, where {before}."
             yield Alarm("rows_repeated", sentence)
             return
+
+
+def patients_repeated(sides: Sides, patient: str) -> Iterator[Alarm]:
+    """A join may give a patient several rows. A second visit would have a time of its own."""
+    old, new = sides.old.table, sides.new.table
+    if old.n_rows < _ESTABLISHED or count_repeated_rows(old.file, [sides.pairs[patient].old.name]):
+        return
+    kinds = (meanings.TIME, meanings.OCCASION, meanings.PART)
+    occasions = [
+        column.name
+        for column in new.columns
+        if pa.types.is_temporal(column.type) or any(kind.fits(column) for kind in kinds)
+        if column.name in sides.pairs and not meanings.COUNTER.fits(column)
+    ]
+    now = count_repeated_rows(new.file, list(dict.fromkeys([patient, *occasions])))
+    if now >= FEW_PATIENTS:
+        rows = f"{now:,} of {count(new.n_rows, 'row')}"
+        yield Alarm("rows_repeated", f"{rows} repeat another's {patient}, where none did.")
 
 
 # Categories
@@ -194,6 +218,8 @@ def _beyond(old: Numbers, new: Numbers, sample: Sample) -> str | None:
         return None
     if not sample.is_matched and len(new) < 1.5 * len(old):  # They are mostly the same patients.
         return "above" if new_low > high else "below" if new_high < low else None
+    if len(new) >= _LEAST_OLD_ROWS:  # Sound rows may have come with them.
+        new_low, new_high = np.percentile(new, [45, 55])
     if new_low > highest and middle > highest + max(spread / 2, abs(highest) / 10):
         return "above"
     if new_high < lowest and middle < lowest - max(spread / 4, abs(lowest) / 10):

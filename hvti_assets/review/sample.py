@@ -203,7 +203,19 @@ class Sample:
         parts = [one for one in groupings if meanings.PART.fits(one.column)]
         sites = [one for one in parts if meanings.SITE.fits(one.column)]
         tests = [one for one in parts if not meanings.SITE.fits(one.column)]
+        if tests and not sites:
+            sites = [one for one in groupings if self._is_like_a_site(one)]
         return [*groupings, *(_crossed(*both) for both in zip(sites[:1], tests[:1], strict=False))]
+
+    def _is_like_a_site(self, grouping: Grouping) -> bool:
+        """Whatever its name, it puts each patient in one of several groups."""
+        if self.patient is None or grouping.size < 3:
+            return False
+        patients = self[self.patient].old
+        is_known = ~np.isnan(patients)
+        order = np.argsort(patients[is_known], kind="stable")
+        patients, groups = patients[is_known][order], grouping.old[is_known][order]
+        return bool(np.all((np.diff(patients) != 0) | (np.diff(groups) == 0)))
 
     def _grouping(self, column: Sampled) -> Grouping | None:
         if column.kind == "date" or column.name == self.patient:
@@ -255,7 +267,8 @@ def _crossed(site: Grouping, test: Grouping) -> Grouping:
 
 def _may_group(pair: Pair) -> bool:
     is_code = type_name(pair.new.type) in ("text", "number") and not (pair.retyped or pair.typeless)
-    return is_code and not (meanings.TIME.fits(pair.new) or meanings.grows(pair.new))
+    counts_on = meanings.TIME.fits(pair.new) or meanings.COUNTER.fits(pair.new)
+    return is_code and not (counts_on or meanings.grows(pair.new))
 
 
 def distinct(values: Numbers) -> Numbers:

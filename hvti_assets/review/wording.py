@@ -81,7 +81,10 @@ def describe_set(record: SetRecord) -> str:
     if record.rows_old is not None:
         words += f", was {record.rows_old:,}"
     if record.entered is not None:
-        words += f": {record.entered:,} would enter and {record.left:,} leave"
+        gain = (record.rows_new or 0) - (record.rows_old or 0)
+        has_one_row_each = gain == record.entered - (record.left or 0)
+        entering = f"{record.entered:,}" if has_one_row_each else count(record.entered, "patient")
+        words += f": {entering} would enter and {record.left:,} leave"
     if record.events_new is not None:
         words += f". Events: {record.events_new:,}"
         words += "" if record.events_old is None else f", was {record.events_old:,}"

@@ -9,8 +9,10 @@ import numpy as np
 
 from hvti_assets.errors import DeclarationError, HvtiError
 from hvti_assets.files.staging import private_folder
+from hvti_assets.names import ColumnNames
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.results import SetRecord
+from hvti_assets.review.findings import Findings
 from hvti_assets.review.matching import RowKey, match_rows
 from hvti_assets.review.sides import as_floats, open_sides
 from hvti_assets.sets.declaration import AnalysisSet, Declaration, declared_set
@@ -33,20 +35,21 @@ def sets_following(study: StudyFolder, dataset: str) -> Iterator[AnalysisSet]:
 
 
 def effect_on(
-    declared: AnalysisSet, old: Opened, new: Opened, patient_names: Sequence[str]
+    declared: AnalysisSet, old: Opened, new: Opened, patient_names: Sequence[str], review: Findings
 ) -> SetRecord:
     """Cut just the set's `id` and its events from both tables, and compare those."""
+    key = _key_of_members(declared.declaration, review)
     record = SetRecord(name=declared.name, **dict.fromkeys((*_COUNTS, "error")))
     with private_folder() as scratch:
         try:
             require_columns(declared, new)
-            counts = _cut_members(declared, new, scratch / "new")
+            counts = _cut_members(declared, key, new, scratch / "new")
             record.update(rows_new=counts["n"], events_new=counts.get("n_events"))
             require_expected(declared, counts)
         except DeclarationError as error:
             record["error"] = str(error)
         try:
-            counts = _cut_members(declared, old, scratch / "old")
+            counts = _cut_members(declared, key, old, scratch / "old")
             record.update(rows_old=counts["n"], events_old=counts.get("n_events"))
         except DeclarationError:  # Only the new table has what the set needs.
             return record
@@ -61,24 +64,36 @@ def effect_on(
             open_scratch(scratch / "old", "old") as before,
             open_scratch(scratch / "new", "new") as after,
         ):
-            record["events_undone"] = _count_undone(declared.declaration, before, after)
+            record["events_undone"] = _count_undone(declared.declaration, key, before, after)
     return record
 
 
-def _cut_members(declared: AnalysisSet, parent: Opened, target: Path) -> dict[str, int]:
+def _key_of_members(declaration: Declaration, review: Findings) -> RowKey:
+    """An `id` with a renumbered counter would pair different rows, so the review's key serves."""
+    renumbered = ColumnNames(review.renumbered)
+    if not any(name in renumbered for name in declaration.id):
+        return RowKey(declaration.id)
+    tie_breakers = [name.lower() for name in review.ties_broken_by or []]
+    return RowKey(review.matched_by, tie_breakers)
+
+
+def _cut_members(
+    declared: AnalysisSet, key: RowKey, parent: Opened, target: Path
+) -> dict[str, int]:
     declaration = declared.declaration
-    names = [name.lower() for name in (*declaration.id, declaration.outcome) if name]
+    needed = (*declaration.id, *key.columns, *(key.tie_breakers or []), declaration.outcome)
+    names = [name.lower() for name in needed if name]
     narrow = declaration.model_copy(update={"vars": list(dict.fromkeys(names))})
     return select_rows(
         replace(declared, declaration=narrow), parent.file, parent.columns, target
     ).counts
 
 
-def _count_undone(declaration: Declaration, old: Opened, new: Opened) -> int | None:
+def _count_undone(declaration: Declaration, key: RowKey, old: Opened, new: Opened) -> int | None:
     if declaration.outcome is None:
         return None
     event, n_undone = 0 if declaration.censor else 1, 0
-    with open_sides(old, new) as sides, match_rows(sides, RowKey(declaration.id)) as matching:
+    with open_sides(old, new) as sides, match_rows(sides, key) as matching:
         if matching is None:
             return None
         for window in matching.windows([sides.pairs[declaration.outcome.lower()]]):

@@ -173,3 +173,19 @@ def test_the_pilots_mistakes_are_held_and_a_routine_month_passes(tmp_path, monke
     assert sum(one.alarming for one in mistakes.values()) >= 26
     routine = dict(gate.pilot_routine(tmp_path / "b", "keys", range(5, 7)))
     assert len(routine) > 25 and not [name for name, one in routine.items() if one.alarming]
+
+
+def test_a_renumbered_counter_in_a_set_s_id_undoes_no_event(tmp_path):
+    def numbered(rows):
+        return rows.assign(Obs=[1.0 + n for n in range(len(rows))]).reset_index(drop=True)
+
+    visits = pd.concat([patients(40, Visit=["First"] * 40), patients(40, Visit=["Last"] * 40)])
+    events = {"id": "obs", "vars": ["pid", "dead"], "event": "dead"}
+    make_study(tmp_path, numbered(visits), key=[], analysis_sets={"events": events})
+    study = hvti.open_study(tmp_path)
+    study.register()
+    build(study, numbered(visits[::-1]))
+    assert not study.review().alarming
+    build(study, numbered(visits[::-1][2:]).assign(Dead=lambda d: d.Dead.mask(d.index < 2, 0)))
+    assert study.review().sets[0].events_undone == 1
+    assert "was 80: 0 patients would enter and 0 leave" in str(study.review())

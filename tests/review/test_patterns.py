@@ -277,3 +277,65 @@ def test_an_amount_is_not_shown_for_a_group_that_may_be_one_patient():
     old = cohort(160).rename(columns={"id": "record"}).assign(who=np.repeat(list("ABCDEFGH"), 20))
     review = after(old, ["record"], mass=old.mass.mask(old.who == "A", old.mass + 7.5))
     assert review.alarming and "7.5" not in str(review.to_dict())
+
+
+def test_values_that_each_moved_a_little_are_not_called_misaligned():
+    old = cohort().assign(span=lambda d: d.span % 40)
+    steps = np.random.default_rng(2).choice([-1, 1], N)
+    assert after(old, span=old.span + steps).columns[0].pattern == "rewritten"
+
+
+def test_a_latest_result_may_be_measured_again_and_not_be_shuffled():
+    old = cohort().rename(columns={"mass": "mass_last"})
+    again = old.mass_last + np.random.default_rng(2).normal(0, 3, N).round(1)
+    assert not after(old, mass_last=again.where(old.index % 3 == 0, old.mass_last)).alarming
+    assert after(old, mass_last=again).alarming
+    shuffled = old.mass_last.shift(3).where((old.index % 3 == 0) & (old.index > 0), old.mass_last)
+    assert after(old, mass_last=shuffled).alarming
+
+
+def test_a_date_of_death_for_everyone_is_held_and_another_date_is_not():
+    old = cohort().assign(death_date=lambda d: d.start.where(d.index % 5 == 0))
+    assert after(old, death_date=old.start).alarm_names == ["missing_filled"]
+    old = old.rename(columns={"death_date": "echo_date"})
+    assert not after(old, echo_date=old.start).alarming
+
+
+def results(**more):
+    tests = {"HB": 11, "K": 5, "PHOS": 5, "ALB": 38, "CREA": 750}
+    random, patients = np.random.default_rng(3), cohort()[["id"]].assign(**more)
+    each = (patients.assign(test=t, result=random.normal(m, m / 8, N)) for t, m in tests.items())
+    return pd.concat(each, ignore_index=True)
+
+
+def test_one_test_of_one_site_is_seen_whatever_the_site_s_column_is_called():
+    old = results(ward=list("ABCD") * (N // 4))
+    is_hit = (old.ward == "A") & (old.test == "CREA")
+    review = after(old, ("id", "test"), result=old.result.mask(is_hit, old.result / 88.4))
+    assert "divided by 88.4, for one value of ward and test" in review.alarms[0]
+
+
+def test_rows_that_are_loaded_twice_are_held_though_a_counter_tells_them_apart():
+    def numbered(rows):
+        return rows.assign(obs=range(len(rows))).reset_index(drop=True)
+
+    old = results()
+    review = reviewed(numbered(old), numbered(pd.concat([old, old.head(25)])), key=())
+    assert review.alarm_names == ["rows_repeated"]
+
+
+def test_a_join_that_repeats_patients_is_held_and_a_second_visit_is_not():
+    old = cohort()
+    twice = old.head(40).assign(other=lambda d: d.other + 1)
+    review = reviewed(old, pd.concat([old, twice], ignore_index=True), key=())
+    assert review.alarms == ["40 of 240 rows repeat another's id, where none did."]
+    assert review.rows_added == 40
+    later = twice.assign(start=moved(twice.start, 30))
+    assert not reviewed(old, pd.concat([old, later], ignore_index=True), key=()).alarming
+
+
+def test_wrong_new_rows_are_held_among_sound_ones():
+    old, new = cohort(), cohort(N + 60).tail(60)
+    new["mass"] = new.mass.mask(new.index % 3 > 0, new.mass * 2.2)
+    review = reviewed(old, pd.concat([old, new], ignore_index=True))
+    assert review.alarms == ["mass: the new rows' values lie far above the old ones."]
