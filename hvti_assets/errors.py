@@ -66,9 +66,7 @@ def from_anywhere(message: str, root: Path) -> str:
         has_a_path = takes_a_path and rest and not rest.startswith(" -")
         if has_a_path or " --study " in rest or "`" in folder:
             return command[0]
-        if takes_a_path:
-            return f"`hvti {verb} {folder}{rest}`"
-        return f"`hvti {verb}{rest} --study {folder}`"
+        return f"`hvti {verb}{rest} {'' if takes_a_path else '--study '}{folder}`"
 
     return _COMMAND.sub(with_folder, message)
 

@@ -188,6 +188,11 @@ def add_version(
             f"{current.parquet} --message ...`. Until it is withdrawn or acknowledged, a load of "
             "it warns."
         )
+        if earlier := [one.parquet for one in dataset.versions[1:]]:
+            notes.append(
+                f"Its earlier versions were not read again, and may have the same fault: "
+                f"{listing(earlier)}. Check those too."
+            )
     replaced = current.parquet if current else None
     if rescued.keys:
         replaced = rescued.keys["parquet"]

@@ -9,7 +9,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.sources.sas.table import SasTable
 from tests.support.needs import CORPUS, needs_corpus
-from tests.support.studies import command, command_json, configure, make_study, states
+from tests.support.studies import command, command_json, configure, make_study, rebuild, states
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 
@@ -38,6 +38,25 @@ def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, mo
     )
     command("verify", "--deep", "--study", tmp_path)
     assert study.register("built", reconvert=True).result == "unchanged"
+
+
+def test_reading_again_names_the_earlier_versions_that_may_share_the_fault(tmp_path, monkeypatch):
+    chunks = SasTable.chunks
+
+    def misread(table):
+        for chunk in chunks(table):
+            yield chunk._replace(arrays=[*chunk.arrays[:-1], chunk.arrays[1]])
+
+    study = hvti.open_study(make_study(tmp_path))
+    with monkeypatch.context() as patched:
+        patched.setattr(SasTable, "chunks", misread)
+        study.register()
+        rebuild(tmp_path, 21)
+        study.register()
+    again = ("register", "built", "--reconvert", "--study", tmp_path)
+    (held,) = command_json(*again, status=1)
+    (record,) = command_json(*again, "--accept", held["review_id"])
+    assert f"may have the same fault: {FIRST}." in record["notes"][1]
 
 
 @pytest.fixture

@@ -39,7 +39,8 @@ def test_it_is_never_written_over_and_the_mirror_repairs_it(study):
     cut = path.read_bytes()
     assert "was cut short" in failures(study)[0].message
     for arguments in (["tag", "lock1"], ["register"], ["push"]):
-        assert "`hvti restore`" in command(*arguments, "--study", study.root, status=1).stderr
+        said = command(*arguments, "--study", study.root, status=1).stderr
+        assert f"`hvti restore --study {study.root}`" in said
     assert path.read_bytes() == cut
     command("restore", "--study", study.root)
     assert failures(study) == [] and [tag.name for tag in study.tags()] == ["lock1"]

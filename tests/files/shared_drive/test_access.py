@@ -113,7 +113,7 @@ def test_a_source_of_another_group_stays_with_that_group_and_the_report_says_so(
     os.chown(source, -1, OUTSIDE)
     source.chmod(0o640)
     said = command("register", "--study", tmp_path).output
-    assert "Colleagues may not be able to read it" in said and "`hvti permissions`" in said
+    assert "Colleagues may not be able to read it" in said and "`hvti permissions --study " in said
     version = (tmp_path / "datasets/built_20261013.parquet").stat()
     assert (stat.S_IMODE(version.st_mode), version.st_gid) == (0o640, OUTSIDE)
 
