@@ -109,6 +109,11 @@ class MasterConfig:
         return self.path.parent / OUT_NAME
 
     @property
+    def reading(self) -> dict[str, str | None]:
+        """The settings by which one build could give other values. A sidecar records them."""
+        return {"encoding": self.encoding, "row_layout": self.row_layout}
+
+    @property
     def read_options(self) -> ReadOptions:
         at = f"pipeline in {self.path}"
         return ReadOptions(encoding=self.encoding, row_layout=self.row_layout, settings_at=at)

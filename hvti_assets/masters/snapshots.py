@@ -244,7 +244,7 @@ class MasterTable(Table):
         self.config, self.name, self.file_mode = config, config.name, config.file_mode
         self.layout = Layout(config.path.parent, out or config.default_out)
         self.deliveries, self.options = [Delivery(config.current_file)], config.read_options
-        self.settings = drop_nulls({"encoding": config.encoding, "row_layout": config.row_layout})
+        self.settings = drop_nulls(config.reading)
 
     def reread(self) -> "MasterTable":
         return MasterTable(self.config, self.layout.folder)

@@ -213,13 +213,13 @@ class MasterArrival(_FromFile):
         self.name = config.name  # A study may know the master by another.
         self.stamp = require_stamp(config, config.current_file)
         self.options = replace(master.options, chunk_rows=chunk_rows)
-        self.key, self.allow = config.keys[PRIMARY], config.allow
+        self.key, self.allow, self._reading = config.keys[PRIMARY], config.allow, config.reading
         self.gate = Gate(master.command, f"pipeline in {config.path.name}")
         self.needs_a_person = config.register == "review"
         self.others = [snapshot.version for snapshot in master.earlier]
 
     def recipe(self) -> object:
-        return self.options.encoding, self.options.row_layout
+        return tuple(self._reading.values())
 
     def add_alarms(self, review: Review, conversion: Conversion, table: Opened) -> None:
         current, checksum = self.current, conversion.converted.source_sha256

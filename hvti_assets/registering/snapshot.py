@@ -162,7 +162,7 @@ class _Build:
             return replace(stopped, notes=[], reason=why_stopped(review), review=review)
         if earlier and not review.changed:
             self._notes = [SAME_DATA]
-            return self._skip(slot, earlier, scratch, **self._settings())
+            return self._skip(slot, earlier, scratch, **self._config.reading)
         made, audit = ruling.conversion.converted, ruling.audit(self._request.audit)
         written = self._write(slot, earlier, made, scratch, audit)
         discard(arrival)
@@ -174,9 +174,6 @@ class _Build:
             return Outcome(name, result)
         notes = [*sidecar.pipeline.notes, *self._notes]
         return Outcome(name, result, Snapshot(slot, sidecar).version, notes=notes, sidecar=sidecar)
-
-    def _settings(self) -> dict[str, str | None]:
-        return {"encoding": self._options.encoding, "row_layout": self._options.row_layout}
 
     def _require_expected(self, n_rows: int | None) -> None:
         if self._expect:
@@ -238,7 +235,7 @@ class _Build:
             **self._file_keys(),
             "written": timestamp(datetime.now(UTC)),
             "missing_sha256": made.special and sha256(made.special),
-            **self._settings(),
+            **self._config.reading,
             **({"label": made.label} if made.label else {}),
             "reader": made.reader,
             "notes": made.notes,
