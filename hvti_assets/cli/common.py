@@ -23,6 +23,10 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
+def _printable(text: str) -> str:
+    return "\n".join(map(plain, text.split("\n")))
+
+
 class Output:
     """Prints for people or, under --json, nothing but one JSON document."""
 
@@ -35,8 +39,12 @@ class Output:
                 stream.reconfigure(errors="backslashreplace")
 
     def say(self, text: object) -> None:
+        self.quote(self._pasteable(text))
+
+    def quote(self, text: object) -> None:
+        """Print what has people's own messages in it, with no command in those reworded."""
         if not self._as_json:
-            click.echo(self._worded(text))
+            click.echo(_printable(str(text)))
 
     def say_path(self, path: Path) -> None:
         """Print a path byte for byte, for a program to read."""
@@ -44,14 +52,14 @@ class Output:
             click.echo(os.fsencode(path))
 
     def complain(self, text: object) -> None:
-        click.echo(self._worded(text), err=True)
+        click.echo(_printable(self._pasteable(text)), err=True)
 
-    def _worded(self, text: object) -> str:
+    def _pasteable(self, text: object) -> str:
         """Whoever had to name the study needs to name it in the next command too."""
         message = str(text)
         if self._folder and "`hvti " in message and not _is_of_several(self._folder):
-            message = from_anywhere(message, self._folder)
-        return "\n".join(map(plain, message.split("\n")))
+            return from_anywhere(message, self._folder)
+        return message
 
     def confirm(self, question: str) -> bool:
         """Ask a question. With nobody there to answer, the answer is no."""

@@ -176,7 +176,7 @@ def history(out: Output, place: Path | None, name: str | None) -> None:
     else:
         study = open_study(place)
         rows = study.history(name) if name else study.log()
-    out.say(rows)
+    out.quote(rows)
     for failure in failures:
         out.complain(failure)
     out.finish(rows, bool(failures))

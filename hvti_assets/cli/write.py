@@ -300,7 +300,7 @@ def tag(
         if without or message:
             raise click.UsageError("Give the NAME of the tag to make.")
         tags = study.tags()
-        out.say(tags)
+        out.quote(tags)
         return out.finish(tags)
     with warnings.catch_warnings(record=True, action="always") as notes:
         made = study.tag(name, message=message, without=without)

@@ -6,9 +6,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -152,8 +152,8 @@ class TableIds:
     """Each distinct id as the table has it. An empty one stands for the rows that have none."""
     of_rows: NDArray[np.int32]
     """For each row, its place among those."""
-    rival: str | None = None
-    """Another of the patient's columns, which has another id in some row."""
+    gap: str | None = None
+    """Why another of the patient's columns may hold ids that are not among these."""
 
     @cached_property
     def ids(self) -> list[str]:
@@ -168,18 +168,24 @@ class TableIds:
         """Say why an id that is not among these may be in the table all the same."""
         if self.holds_numbers and not all_sought_are_numbers:
             return f"its {self.column} holds numbers, and an id that is sought is not a number"
-        if self.rival:
-            return f"its {self.column} and {self.rival} name different patients in some rows"
-        return None
+        return self.gap
 
 
 def read_ids(table: Opened, names: Sequence[str]) -> TableIds:
     """Read a table's patient column. Stacked extracts have several, each filled in some rows."""
     own = ColumnNames(column.name for column in table.columns)
-    present = dict.fromkeys(own[name] for name in names if name in own)
+    present = list(dict.fromkeys(own[name] for name in names if name in own))
     if not present:
         raise NoPatientColumn(table.columns, names)
-    return reduce(_filled_from, (_read_column(table, name) for name in present))
+    ids = _read_column(table, present[0])
+    for name in present[1:]:
+        try:
+            ids = _filled_from(ids, _read_column(table, name))
+        except NotSearchable as cause:
+            if "" in ids.ids:
+                raise
+            ids = replace(ids, gap=str(cause))
+    return ids
 
 
 def _filled_from(first: TableIds, second: TableIds) -> TableIds:
@@ -195,12 +201,13 @@ def _filled_from(first: TableIds, second: TableIds) -> TableIds:
     spellings = [*first.spellings, *map(as_in_first.get, second.ids, second.spellings)]
     places: dict[str, int] = {}
     found = np.array([places.setdefault(spellings[one], len(places)) for one in used], np.int32)
+    disagreement = f"its {first.column} and {second.column} name different patients in some rows"
     return TableIds(
         first.column,
         first.holds_numbers or second.holds_numbers,
         list(places),
         found[of_rows],
-        first.rival or (second.column if do_differ else None),
+        disagreement if do_differ else first.gap,
     )
 
 

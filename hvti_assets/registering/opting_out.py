@@ -88,7 +88,7 @@ def _current_holders(
     wanted, text = set(ids), message.casefold()
 
     def is_sought(id: str) -> bool:
-        if len(id) >= TELLING_LENGTH and id in text:
+        if len(id) >= TELLING_LENGTH and id in text and not id.isalpha():  # As "unknown" is.
             mentioned.append(id)
         return id in wanted
 

@@ -21,7 +21,7 @@ from hvti_assets.review.findings import Alarm, Change, Opener, titled
 from hvti_assets.review.identity import Hints, Identity, identify
 from hvti_assets.review.keys import key_problem
 from hvti_assets.review.matching import Matched, MatchedWindow, Matching, RowKey, match_rows
-from hvti_assets.review.meanings import COUNTER, PART
+from hvti_assets.review.meanings import COUNTER, PART, is_latest_result
 from hvti_assets.review.patterns import Tally, judge
 from hvti_assets.review.report import Review
 from hvti_assets.review.sample import Sample
@@ -262,7 +262,12 @@ def _compare_rows(review: Review, matching: Matching, identity: Identity) -> lis
 
     alarms = _judge_columns(review, sample, changed)
     is_settled = ("grew", "moved_on", "rescaled", "offset", "rounded")
-    settled = {record.column for record in review.columns if record.pattern in is_settled}
+    settled = {
+        record.column
+        for record in review.columns
+        if record.pattern in is_settled
+        if not (record.routine and is_latest_result(sides.pairs[record.column].new))
+    }
     names = [p.new.name for p in pairs if p.new.name not in (*settled, *identity.counters)]
     if not (review.rows_added or review.rows_removed):
         names = [name for name in names if name in changed]
@@ -274,7 +279,7 @@ def _compare_rows(review: Review, matching: Matching, identity: Identity) -> lis
         in_the_key = [pair.new.name for pair in matching.key if COUNTER.fits(pair.new)]
         repeats = list(populations.rows_repeated(sides, [*identity.counters, *in_the_key]))
         if not repeats and identity.patient and identity.origin == "data":
-            repeats += populations.patients_repeated(sides, identity.patient)
+            repeats += populations.patients_repeated(sample, identity.patient)
         alarms += repeats
     return alarms
 

@@ -130,6 +130,11 @@ def grows(column: Column) -> bool:
     return FOLLOW_UP.fits(column) or (is_time and (STAMP.fits(column) or RECENT.fits(column)))
 
 
+def is_latest_result(column: Column) -> bool:
+    is_news = STATUS.fits(column) or EVENT.fits(column)
+    return RECENT.fits(column) and not (is_news or grows(column))
+
+
 def is_fixed(column: Column) -> bool:
     """A word for time or for an event outweighs it, as in "days since surgery"."""
     return FIXED.fits(column) and not any(

@@ -478,7 +478,7 @@ def _spread(values: Numbers) -> float:
 
 def _measured_again(cells: _Cells) -> _Routine:
     """A latest result goes up in some and down in others, and stays near each patient's last."""
-    is_latest = cells.column.kind == "number" and cells.is_named(meanings.RECENT)
+    is_latest = cells.column.kind == "number" and meanings.is_latest_result(cells.column.column)
     if not (is_latest and cells.is_measured) or cells.share > 0.6:
         return None
     if not 0.2 < np.mean(cells.steps > 0) < 0.8 or np.std(cells.steps) > np.std(cells.old):

@@ -27,6 +27,7 @@ from hvti_assets.review.sample import (
 )
 from hvti_assets.review.sides import Sides
 from hvti_assets.review.streaming import pick_rows, read_windows
+from hvti_assets.sources.table import Column, type_name
 
 _MOST_CATEGORIES = 60
 _LEAST_OLD_ROWS = 20
@@ -80,18 +81,24 @@ def rows_repeated(sides: Sides, counters: Container[str], least: int = 1) -> Ite
             return
 
 
-def patients_repeated(sides: Sides, patient: str) -> Iterator[Alarm]:
-    """A join may give a patient several rows. A second visit would have a time of its own."""
+def patients_repeated(sample: Sample, patient: str) -> Iterator[Alarm]:
+    """A join may give a patient several rows. A second visit would have its own time or number."""
+    sides = sample.sides
     old, new = sides.old.table, sides.new.table
     if old.n_rows < _ESTABLISHED or count_repeated_rows(old.file, [sides.pairs[patient].old.name]):
         return
-    kinds = (meanings.TIME, meanings.OCCASION, meanings.PART)
-    occasions = [
-        column.name
-        for column in new.columns
-        if pa.types.is_temporal(column.type) or any(kind.fits(column) for kind in kinds)
-        if column.name in sides.pairs and not meanings.COUNTER.fits(column)
-    ]
+
+    def tells_occasions_apart(column: Column) -> bool:
+        if meanings.COUNTER.fits(column) or meanings.IDENTIFYING.fits(column):
+            return count_repeated_rows(new.file, [column.name]) > 0  # Or it numbers all the rows.
+        if any(kind.fits(column) for kind in (meanings.TIME, meanings.OCCASION, meanings.PART)):
+            return True
+        pair = sides.pairs.get(column.name)
+        if pair and not pair.retyped and type_name(column.type) == "text":
+            return sample[column.name].kind == "date"
+        return bool(pa.types.is_temporal(column.type))
+
+    occasions = [column.name for column in new.columns if tells_occasions_apart(column)]
     now = count_repeated_rows(new.file, list(dict.fromkeys([patient, *occasions])))
     if now >= FEW_PATIENTS:
         rows = f"{now:,} of {count(new.n_rows, 'row')}"

@@ -176,3 +176,11 @@ def test_a_suggested_command_runs_as_pasted_from_where_the_user_is(tmp_path, mon
     for one in suggested:
         command(*shlex.split(one))
     assert "`hvti" not in command("status", "--study", "my study").output
+
+
+def test_a_command_in_somebody_s_message_is_shown_as_they_wrote_it(root):
+    command("register", "-m", "After `hvti cut` failed")
+    command("cut")
+    command("tag", "lock1", "-m", "After `hvti cut` failed")
+    for listing in ("history", "tag"):
+        assert "After `hvti cut` failed" in command(listing, "--study", root).output

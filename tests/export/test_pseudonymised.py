@@ -551,14 +551,18 @@ def test_what_only_mentions_an_age_is_never_capped(tmp_path):
     labels = {
         "years": "Age in years at 6 months visit",
         "later": "Age at 6 months",
+        "seen": "Last seen at age",
+        "child": "Age at visit 1 (months)",
         "egfr": "eGFR (from creatinine, age and sex)",
         "weight": "Weight at age 18 (kg)",
     }
     columns = cohort(**dict.fromkeys(labels, values), ptdob=DAYS, dateofbirth=DAYS)
+    columns |= {"endobx_dt": DAYS, "lot": ["2304E317", "77001"] * (N // 2)}
     study = study_of(tmp_path / "study", dm=labelled(columns, **labels))
     table = shared(study, tmp_path / "out", keep=["egfr"])["dm"]
-    assert max(table["years"].to_pylist()) == max(table["later"].to_pylist()) == 90
-    assert table["egfr"].to_pylist() == values
+    assert {max(table[name].to_pylist()) for name in ("years", "later", "seen")} == {90}
+    assert table["egfr"].to_pylist() == table["child"].to_pylist() == values
+    assert {"endobx_dt", "lot"} <= set(table.column_names)
     assert {"weight", "ptdob", "dateofbirth"}.isdisjoint(table.column_names)
 
 

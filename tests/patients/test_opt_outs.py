@@ -262,6 +262,8 @@ def test_stacked_extracts_have_the_patient_under_either_declared_name(tmp_path):
     deliver(tmp_path, pairs={"pid": ["007"], "who": [10]}).register("pairs")
     gaps = {gap.name: gap.not_searched for gap in study.find_patient(10).not_searched}
     assert "name different patients" in gaps["pairs"]
+    deliver(tmp_path, flags={"pid": ["011"], "who": [True]}).register("flags")
+    assert [record.name for record in study.find_patient(11)] == ["flags"]
 
 
 def test_a_long_id_is_known_under_any_heading_for_ids_and_an_unchecked_table_says_so(study):

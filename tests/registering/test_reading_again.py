@@ -16,16 +16,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 FIRST = "built_20261013.parquet"
 
 
+def with_age_for_dead(table, chunks=SasTable.chunks):
+    for chunk in chunks(table):
+        yield chunk._replace(arrays=[*chunk.arrays[:-1], chunk.arrays[1]])
+
+
 def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, monkeypatch):
-    chunks = SasTable.chunks
-
-    def misread(table):
-        for chunk in chunks(table):
-            yield chunk._replace(arrays=[*chunk.arrays[:-1], chunk.arrays[1]])
-
     study = hvti.open_study(make_study(tmp_path))
     with monkeypatch.context() as patched:
-        patched.setattr(SasTable, "chunks", misread)
+        patched.setattr(SasTable, "chunks", with_age_for_dead)
         study.register()
     advice = command("verify", "--deep", "--study", tmp_path, status=1).stdout
     assert f"`hvti register built --reconvert --study {tmp_path}`" in advice
@@ -41,15 +40,9 @@ def test_a_version_from_a_faulty_reader_fails_and_can_be_made_again(tmp_path, mo
 
 
 def test_reading_again_names_the_earlier_versions_that_may_share_the_fault(tmp_path, monkeypatch):
-    chunks = SasTable.chunks
-
-    def misread(table):
-        for chunk in chunks(table):
-            yield chunk._replace(arrays=[*chunk.arrays[:-1], chunk.arrays[1]])
-
     study = hvti.open_study(make_study(tmp_path))
     with monkeypatch.context() as patched:
-        patched.setattr(SasTable, "chunks", misread)
+        patched.setattr(SasTable, "chunks", with_age_for_dead)
         study.register()
         rebuild(tmp_path, 21)
         study.register()

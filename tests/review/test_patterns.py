@@ -292,6 +292,9 @@ def test_a_latest_result_may_be_measured_again_and_not_be_shuffled():
     assert after(old, mass_last=again).alarming
     shuffled = old.mass_last.shift(3).where((old.index % 3 == 0) & (old.index > 0), old.mass_last)
     assert after(old, mass_last=shuffled).alarming
+    in_grams = old.head(40).assign(id=lambda d: d.id + "b", mass_last=lambda d: d.mass_last * 1000)
+    new = pd.concat([old.assign(mass_last=again.where(old.index < 20, old.mass_last)), in_grams])
+    assert reviewed(old, new.reset_index(drop=True)).alarm_names == ["values_shifted"]
 
 
 def test_a_date_of_death_for_everyone_is_held_and_another_date_is_not():
@@ -332,6 +335,10 @@ def test_a_join_that_repeats_patients_is_held_and_a_second_visit_is_not():
     assert review.rows_added == 40
     later = twice.assign(start=moved(twice.start, 30))
     assert not reviewed(old, pd.concat([old, later], ignore_index=True), key=()).alarming
+    for name, first, second in ("echo_no", 1, 2), ("done", "2020-01-02", "2021-03-04"):
+        before = old.assign(**{name: first})
+        new = pd.concat([before, twice.assign(**{name: second})], ignore_index=True)
+        assert not reviewed(before, new, key=()).alarming
 
 
 def test_wrong_new_rows_are_held_among_sound_ones():

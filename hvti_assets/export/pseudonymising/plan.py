@@ -159,9 +159,8 @@ def _plan_column(
             plan.n_unmovable = found.n_filled - found.n_dates
         plan.known_days = dates.known_days(found.shared, found.n_dated_patients)
     plan.imputed_where = [names[flag] for flag in _imputation_flags(column.name) if flag in names]
-    if risks.is_age(found) and risks.only_mentions_an_age(column):
-        if np.any(risks.first_numbers(found.pairs.values) >= OLDEST_AGE):
-            plan.risk = plan.risk or risks.MAY_BE_AN_AGE
+    if risks.is_age(found) and _may_be_harmed_by_a_cap(found):
+        plan.risk = plan.risk or risks.MAY_BE_AN_AGE
     elif risks.is_age(found):
         stated = risks.units_in_a_year(column.label) or risks.units_in_a_year(column.name)
         plan.is_age, plan.in_a_year = True, stated or 1
@@ -170,6 +169,12 @@ def _plan_column(
         elif not stated and risks.has_unknown_unit(found):
             plan.is_age, plan.risk = False, plan.risk or "an age in an unknown unit"
     return plan
+
+
+def _may_be_harmed_by_a_cap(found: Survey) -> bool:
+    if not risks.only_mentions_an_age(found.column):
+        return False
+    return bool(np.any(risks.first_numbers(found.pairs.values) >= OLDEST_AGE))
 
 
 def _imputation_flags(name: str) -> list[str]:

@@ -45,7 +45,9 @@ _FILLERS = [0, -1, *(sign * (10**n - 1) for n in range(1, 11) for sign in (1, -1
 _LETTER = "[A-Za-z[:^ascii:]]"
 _NUMBER = r"^\s*[<>]?=?\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*$"
 
-_BIRTH = Meaning(r"birth|born", r"^(b|born)_?(date|dat|dtc?|day)$|bi?rth|dob(?!u)")
+_BIRTH = Meaning(
+    r"birth|born", r"^(b|born)_?(date|dat|dtc?|day)$|bi?rth|^dob(?!u)|dob($|[_\d]|dt|date)"
+)
 _FREE_TEXT = Meaning(
     rf"{meanings.FREE_TEXT.words}|reported (term|name)",
     r"(comment|note|remark)s?\d*$|^(ae|mh|ce|ds|dv|ho)?term$|^(cm|pr)trt$|^coval\d*$",
@@ -94,7 +96,9 @@ _NOT_AN_AGE = Meaning(
     r"age (adjusted|standardi[sz]ed|predicted|specific)|(for|by) age|(per)?centile|z ?score"
     r"|gestation(al)?"
 )
-_AGE_IN_PASSING = Meaning(r"(at|from|by|for|with|and|per|on|using) (\w+ )*age")
+_AGE_IN_PASSING = Meaning(
+    r"at age (?!in\b|years?\b|yrs?\b)\w+|(from|by|for|with|and|per|on|using) (\w+ )*age"
+)
 _AGE_FIRST = Meaning(r"^(\w+ )?age", _AGE_NAME.name)
 _IN_A_YEAR = {"hour": 8766, "day": 365.25, "week": 365.25 / 7, "month": 12, "year": 1}
 _OLDEST = 125
@@ -112,7 +116,8 @@ def numbers_in(found: Survey, least_share: float = _MOST) -> NDArray[np.float64]
     if not is_numeric.any() or is_numeric.mean() < least_share:
         return None
     texts = values.filter(pa.array(is_numeric)).to_pylist()
-    return np.array([float(re.sub(r"[<>=\s]", "", one).replace(",", ".")) for one in texts])
+    numbers = [float(re.sub(r"[<>=\s]", "", one).replace(",", ".")) for one in texts]
+    return np.nan_to_num(numbers, posinf=0, neginf=0)  # A code such as 2304E317 is too great.
 
 
 def _telling_numbers(found: Survey, least_distinct: int) -> NDArray[np.float64] | None:
@@ -393,7 +398,7 @@ def is_age(found: Survey) -> bool:
 
 
 def only_mentions_an_age(column: Column) -> bool:
-    """As "weight at age 18" does, which must not be capped, and "seen at age", which must."""
+    """As "weight at age 18" does. It may be an age all the same."""
     texts = (column.name, column.label)
     is_an_age = _AGE_FIRST.fits(column) or _AGE_FIRST.is_in(column.label)
     return not is_an_age and any(map(_AGE_IN_PASSING.is_in, texts))
@@ -402,10 +407,11 @@ def only_mentions_an_age(column: Column) -> bool:
 def units_in_a_year(text: str) -> float | None:
     """Return how many of the first unit that some text names are in a year.
 
-    One that follows a number says when, as in "age at 6 months".
+    The one in "age at 6 months" says when, and is passed over.
     """
-    units = "|".join(_IN_A_YEAR)
-    found = re.search(rf"(?<!\d )\b({units})s\b|^ *({units}) *$", meanings.spaced(text))
+    unit = f"({'|'.join(_IN_A_YEAR)})"
+    when = rf"\b(at|after|within) \d+ {unit}s|\d {unit}s (visit|follow)"
+    found = re.search(rf"\b{unit}s\b|^ *{unit} *$", re.sub(when, "", meanings.spaced(text)))
     return _IN_A_YEAR[found[1] or found[2]] if found else None
 
 

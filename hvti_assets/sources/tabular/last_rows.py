@@ -96,7 +96,7 @@ class LastRows:
         for row in judged:
             if found := self._judge(row, row.number > gap and bool(apart), is_numeric):
                 return found
-        return _summary_below_codes(rows) or _unlabelled_totals(rows, apart)
+        return self._summary_below_codes(rows) or _unlabelled_totals(rows, apart)
 
     def _judge(self, row: _Row, is_apart: bool, is_numeric: NDArray[np.bool_]) -> NotData | None:
         filled = [place for place, text in enumerate(row.texts) if text]
@@ -124,22 +124,24 @@ class LastRows:
             return NotData("a footnote", row.number, column)
         return None
 
+    def _summary_below_codes(self, rows: list[_Row]) -> NotData | None:
+        """Find a label such as `Mean age` where each row above has a subject's code or number."""
+        column = next((place for place, text in enumerate(rows[0].texts) if text), 0)
+        above = list(takewhile(_CODE.fullmatch, (row.texts[column] for row in rows)))
+        if not 0 < len(above) < len(rows):
+            return None
+        row, text = rows[len(above)], rows[len(above)].texts[column]
+        # Names of tests, such as B12 and T4, have less in common than subjects' codes do.
+        n_stems, n_codes = len({re.sub(r"\d", "", code) for code in above}), len(set(above))
+        are_codes = n_codes >= 10 or (n_stems <= 2 if row is rows[-1] else n_stems == 1 < n_codes)
+        if are_codes and _STARTS_A_SUMMARY.fullmatch(text) and not self._recurs(text, column):
+            return NotData("a row of means or totals", row.number, column)
+        return None
+
     def _recurs(self, text: str, column: int) -> bool:
         """Say whether a word is one of its column's categories, as in a table of statistics."""
         blocks = {id(block): block for block, _ in self._rows}.values()
         return sum(int(mask(pc.equal(b.texts, text))[b.codes[:, column]].sum()) for b in blocks) > 1
-
-
-def _summary_below_codes(rows: list[_Row]) -> NotData | None:
-    """Find a label such as `Mean age` where each row above has a subject's code or number."""
-    column = next((place for place, text in enumerate(rows[0].texts) if text), 0)
-    above = list(takewhile(_CODE.fullmatch, (row.texts[column] for row in rows)))
-    # A few names of tests, such as B12 and T4, have less in common than subjects' codes do.
-    are_codes = len(above) >= 10 or 0 < len({re.sub(r"\d", "", code) for code in above}) <= 2
-    for row in rows[len(above) :][:1] if are_codes else ():
-        if _STARTS_A_SUMMARY.fullmatch(row.texts[column]):
-            return NotData("a row of means or totals", row.number, column)
-    return None
 
 
 def _unlabelled_totals(rows: list[_Row], apart: list[_Row]) -> NotData | None:

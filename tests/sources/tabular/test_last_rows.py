@@ -62,6 +62,8 @@ def test_a_summary_or_a_footnote_is_refused_unless_declared_text(csv, xlsx, data
         NUMBERED + "3,unknown,90",
         "test,result\nSodium,140\nTotal cholesterol,5",
         "test,result\nB12,4\nT4,3\nHbA1c,5\nTotal protein,7",
+        "test,low\nHbA1c,4\nTotal cholesterol,3\nSodium,135\nUrea,2",
+        "test,low\n" + "Vitamin,1\nHbA1c,4\nTotal cholesterol,3\n" * 9 + "Urea,2",
         "stat,value\nmean,5\nsd,1\nmean,6\nsd,2",
         "last,first,age\nLee,Bob,50\nMean,Ann,60",
         "state,n\nOH,5\nSD,6",
