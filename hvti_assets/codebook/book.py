@@ -1,6 +1,7 @@
 """A codebook: its chapters, one for each table, and the page that they make."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +18,14 @@ from hvti_assets.pages import page
 from hvti_assets.progress import Progress
 from hvti_assets.registering.staleness import Lineage
 from hvti_assets.registry.audit import now
-from hvti_assets.registry.config import canonical
+from hvti_assets.registry.config import MAIN, MAIN_ALIAS, canonical
 from hvti_assets.registry.datasets import made_from
 from hvti_assets.registry.stored import read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder
 from hvti_assets.registry.table import Selector, Table, registered_names, require_not_purged
 from hvti_assets.registry.version import Version
 from hvti_assets.results import CodebookTable, Records
+from hvti_assets.review.identifiers import named_like
 from hvti_assets.review.identity import patient_column
 from hvti_assets.review.keys import count_key
 from hvti_assets.review.sample import FEW_PATIENTS
@@ -170,6 +172,7 @@ def chapter_of(
     is_cut = version is not None and version.is_cut
     is_unnamed = patient_column(columns, study.patient_names) is None
     counts_only = bool(is_unnamed and version and _repeats_patients(study, table, version))
+    identifiers = _copied_identifiers(study, table, version) if version else set()
     return Chapter(
         name=table.name,
         label=table_label(version, definition),
@@ -178,7 +181,7 @@ def chapter_of(
         key=key or ([] if is_cut else definition.key),
         made_from=made_from(version) if version else table.deliveries[-1].label,
         attrition=Attrition(read_sidecar(study.layout, version)) if version and is_cut else None,
-        summary=summarise(opened, columns, study.patient_names, key, counts_only),
+        summary=summarise(opened, columns, study.patient_names, key, counts_only, identifiers),
     )
 
 
@@ -188,9 +191,41 @@ def _repeats_patients(study: StudyFolder, table: Table, version: Version) -> boo
         with table.open(require_not_purged(version), "never", with_codes=False) as opened:
             if patient := patient_column(opened.columns, study.patient_names):
                 return count_key(opened.file, [patient]).complete_repeats > 0
+            n_rows = opened.n_rows
         sources = Lineage(study).sources(version)
     except (HvtiError, OSError):
         return True
     if len(sources) < max(len(version.inputs), version.is_cut):  # One was not kept.
         return True
-    return any(_repeats_patients(study, *source) for source in sources)
+    has_gained_rows = bool(sources) and n_rows > max(one.n_rows or 0 for _, one in sources)
+    return has_gained_rows or any(_repeats_patients(study, *source) for source in sources)
+
+
+def _copied_identifiers(study: StudyFolder, table: Table, version: Version) -> set[str]:
+    """Name the columns into which a query, here or upstream, has copied an identifier."""
+    query = table.dataset and table.dataset.query
+    if not (query or version.is_cut):
+        return set()
+    columns, known = dict[str, list[str]](), dict[str, set[str]]()
+    for parent, source in Lineage(study).sources(version):
+        known[parent.name] = _copied_identifiers(study, parent, source)
+        with suppress(HvtiError, OSError), parent.open(source, "never", with_codes=False) as opened:
+            columns[parent.name] = [column.name for column in opened.columns]
+            if query:
+                patient = patient_column(opened.columns, study.patient_names)
+                own = (one for one in opened.columns if one.name == patient or named_like(one))
+                known[parent.name].update(column.name.lower() for column in own)
+    if not query:
+        return set[str]().union(*known.values())
+    from hvti_assets.sources.sql.lineage import origins  # It loads DuckDB.
+
+    if MAIN in columns:
+        columns[MAIN_ALIAS] = columns[MAIN]
+    with suppress(HvtiError):
+        return {
+            name
+            for name, origin in origins(query, columns).items()
+            if origin.is_copy
+            if any(column.lower() in known[canonical(one)] for one, column in origin.sources)
+        }
+    return set()

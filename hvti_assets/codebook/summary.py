@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import NamedTuple
@@ -20,9 +20,9 @@ from hvti_assets.codebook.tally import (
 )
 from hvti_assets.names import ColumnNames
 from hvti_assets.review import meanings
-from hvti_assets.review.identifiers import identifier_in
+from hvti_assets.review.identifiers import has_free_text_as_labels, identifier_in
 from hvti_assets.review.identity import patient_column
-from hvti_assets.review.sample import Kind, Numbers, as_numbers
+from hvti_assets.review.sample import INFINITE, Kind, Numbers, as_numbers
 from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column, Labeller, number_code, type_name
 from hvti_assets.threads import one_ahead
@@ -98,6 +98,7 @@ def summarise(
     patient_names: Sequence[str],
     key: Sequence[str],
     counts_only: bool = False,
+    identifiers: Collection[str] = (),
 ) -> TableSummary:
     """Read a table once. `columns` are all of its columns, with the labels to show."""
     names = ColumnNames(column.name for column in columns)
@@ -105,13 +106,16 @@ def summarise(
     nearest = (names[name] for name in (*key[:1], "id") if name in names)
     pooled_by = patient or next(nearest, None)
     n_groups = count_distinct(opened, pooled_by) if pooled_by else opened.n_rows
-    identifying = {name.lower() for name in (*patient_names, *(key if len(key) == 1 else ()))}
+    known = (*patient_names, *identifiers, *(key if len(key) == 1 else ()))
+    identifying = {name.lower() for name in known}
     summaries = []
     for tally in chain.from_iterable(one_ahead(tallies(opened, columns, pooled_by))):
         name = tally.column.name
         is_known_id = name == pooled_by or name.lower() in identifying
-        identifier = "identifier" if is_known_id else _as_identifier(tally, n_groups)
-        summaries.append(_summary(tally, identifier, counts_only))
+        withheld = "identifier" if is_known_id else _as_identifier(tally, n_groups)
+        if not withheld and has_free_text_as_labels(tally.column, tally.n_present):
+            withheld = "free text"
+        summaries.append(_summary(tally, withheld, counts_only))
     for one in summaries:  # Only now is the other thread done with the file.
         if one.withheld and one.n_distinct is None:
             one.n_distinct = n_groups if one.name == pooled_by else count_distinct(opened, one.name)
@@ -146,9 +150,9 @@ def _is_flag(tally: Tally) -> bool:
     return all(_FLAG.fullmatch(text.strip()) for text in labels or tally.rows)
 
 
-def _summary(tally: Tally, identifier: str | None, counts_only: bool) -> ColumnSummary:
+def _summary(tally: Tally, withheld: str | None, counts_only: bool) -> ColumnSummary:
     column = tally.column
-    labels = {} if identifier else dict(column.value_labels)  # A format may turn ids into names.
+    labels = {} if withheld else dict(column.value_labels)  # A format may turn ids into names.
     summary = ColumnSummary(
         name=column.name,
         label=column.label,
@@ -161,8 +165,8 @@ def _summary(tally: Tally, identifier: str | None, counts_only: bool) -> ColumnS
     )
     if not tally.n_present:
         return summary
-    if identifier or "binary" in str(column.type):
-        summary.withheld = identifier or "not text or numbers"
+    if withheld or "binary" in str(column.type):
+        summary.withheld = withheld or "not text or numbers"
         return summary
     kind, numbers, _ = as_numbers(tally.sample)
     if (kind == "text" or _is_numbered_text(tally)) and (reason := _why_no_categories(tally)):
@@ -242,7 +246,8 @@ def _spread(tally: Tally, kind: Kind, numbers: Numbers) -> Spread | None:
         low, median, high = np.percentile(numbers, [percentile, 50, 100 - percentile])
         if are_several(patients[numbers <= low]) and are_several(patients[numbers >= high]):
             inside = (numbers >= low) & (numbers <= high)
-            ends = (_spelled(tally.column, kind, one, high - low) for one in (low, median, high))
+            span = high - low if high - low < INFINITE / 1000 else 0
+            ends = (_spelled(tally.column, kind, one, span) for one in (low, median, high))
             bars = _bars(numbers[inside], patients[inside], low, high)
             n_sampled = len(numbers) if len(numbers) < tally.n_present else None
             return Spread(percentile, next(ends), next(ends), next(ends), bars, n_sampled)
@@ -278,6 +283,8 @@ def _bars(numbers: Numbers, patients: Patients, low: float, high: float) -> list
 
 def _spelled(column: Column, kind: Kind, number: float, span: float) -> str:
     """Spell a percentile, with only the digits that its column's span calls for."""
+    if abs(number) > INFINITE / 1000:  # A percentile may lie between infinity and the rest.
+        return "infinity" if number > 0 else "minus infinity"
     if kind == "date":
         return str(np.datetime64(math.floor(number), "D"))
     if pa.types.is_time(column.type):

@@ -1,12 +1,14 @@
-"""Columns that are named or shaped like a direct identifier."""
+"""Columns that are named or shaped like a direct identifier, or whose labels are free text."""
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.arrays import Values, byte_spans, contiguous, is_missing, is_true
-from hvti_assets.review.meanings import Meaning
+from hvti_assets.review.meanings import FREE_TEXT, Meaning
 from hvti_assets.sources.table import Column, type_name
+
+_FEW_LABELS = 12
 
 _NAMES = {
     "a medical record number": Meaning(
@@ -51,6 +53,20 @@ def identifier_in(column: Column, values: Values) -> str | None:
             if 2 * np.count_nonzero(is_true(pc.match_substring_regex(text, shape))) >= present:
                 return f"shaped like {what}"
     return None
+
+
+def has_free_text_as_labels(column: Column, n_values: int) -> bool:
+    """Stata's `encode` and SPSS's `autorecode` number texts from 1, and keep them as the labels.
+
+    Those stay with a column when its rows go, so its values may show nothing of them.
+    """
+    labels = column.value_labels
+    n_phrases = sum(len(label.split()) >= 3 for label in labels.values())
+    if FREE_TEXT.fits(column):
+        return n_phrases > 0 or len(labels) > _FEW_LABELS
+    is_numbered = all(str(code) in labels for code in range(1, len(labels) * 9 // 10 + 1))
+    are_rare = len(labels) > max(_FEW_LABELS, n_values / 2)
+    return is_numbered and are_rare and 2 * n_phrases > len(labels)
 
 
 def identifier_among(text: pa.Array) -> str | None:

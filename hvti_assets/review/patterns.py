@@ -17,6 +17,7 @@ from hvti_assets.results import AlarmName, Pattern
 from hvti_assets.review import meanings
 from hvti_assets.review.sample import (
     FEW_PATIENTS,
+    INFINITE,
     Confined,
     Numbers,
     Sample,
@@ -222,7 +223,8 @@ def _rewritten(sample: Sample, column: Sampled, tally: Tally) -> Finding:
             break
     if many := _many(_Cells(sample, column, tally, rest)):
         is_inexact = np.any(many.steps == 0)  # Such whole numbers are too long for a float.
-        patterns = [_without_a_name] if is_inexact else _REWRITES
+        is_infinite = np.median(np.abs(many.steps)) >= INFINITE
+        patterns = [_without_a_name] if is_inexact or is_infinite else _REWRITES
         name, words = next(filter(None, (pattern(many) for pattern in patterns)))
         where = f", {many.where}" if many.where else ""
         return Finding(name, f": {words}{where}.", "values_rewritten")

@@ -30,6 +30,9 @@ SAMPLE_ROWS = 60_000
 _LEAST_ROWS = 1_000
 _MOST_CANDIDATES = 1 << 22
 
+INFINITE = 1e150
+"""Stands for infinity in a sample, so that squares stay finite."""
+
 FEW_PATIENTS = 5
 """Fewer than this many patients are never a pattern, however many rows they have."""
 
@@ -88,7 +91,7 @@ def as_numbers(values: pa.Array) -> tuple[Kind, Numbers, pa.Array | None]:
             return "date", numbers, None
         return "number", numbers * 86_400 / _IN_A_DAY[kind.unit], None
     if type_name(kind) in ("number", "logical") or pa.types.is_decimal(kind):
-        return "number", np.clip(as_floats(values), -1e150, 1e150), None  # Squares stay finite.
+        return "number", np.clip(as_floats(values), -INFINITE, INFINITE), None
     encoded = pc.dictionary_encode(values, null_encoding="encode")
     codes, words = to_numpy(encoded.indices, np.int32), encoded.dictionary
     is_blank = is_missing(words)

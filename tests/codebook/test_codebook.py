@@ -266,3 +266,31 @@ def test_one_patients_rows_are_not_taken_for_several_patients(tmp_path):
     text = study.codebook().save(tmp_path / "book.html").read_text("utf-8")
     assert "Orphanol" not in text and "Aspirin" in text and "Female" in text
     assert text.count("so no values are shown") == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [("comment", [None] * 10), ("notes", [0.0] * 9 + [1.0]), ("story", [1.0, 2.0] * 5)],
+)
+def test_free_text_that_is_kept_as_labels_is_not_listed_when_its_rows_are_gone(name, values):
+    labels = {str(code): f"Mr Smith fell {code}" for code in range(1, 31)}
+    table = {"pid": range(10), name: pa.array(values, pa.float64())}
+    assert summary_of(table, **{name: {"value_labels": labels}})[1][name].value_labels == {}
+
+
+def test_an_infinite_end_is_called_so():
+    spread = summary_of({"x": [np.inf] * 10 + [n + 0.5 for n in range(50)]})[1]["x"].spread
+    assert (spread.median, spread.high) == ("30", "infinity")
+
+
+def test_a_query_neither_renames_an_identifier_into_view_nor_multiplies_a_patient(tmp_path):
+    derived = {
+        "renamed": {"sql": "select mrn as chart, age from built"},
+        "again": {"sql": "select chart as c, age from renamed"},
+        "periods": {"sql": "select dx, y from built, range(10) t(y)"},
+    }
+    frame = patients(41, Mrn=[7_654_321.0 + 3 * n for n in range(41)], Dx=["RAREDX", *"a" * 40])
+    study = hvti.open_study(make_study(tmp_path, frame, pipeline={"derived": derived}))
+    study.register()
+    text = study.codebook(list(derived)).page().text
+    assert "7654" not in text and "RAREDX" not in text and "Median" in text

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import sys
@@ -581,3 +582,10 @@ def test_spss_seconds_are_dates_and_its_codes_stay_beside_an_age_unless_they_are
     record = study.export(tmp_path / "out", pseudonymise="Acme", format="csv")
     assert {one.column: one.action for one in record.columns}["surgery"] == "left_out"
     assert sorted(pd.read_csv(tmp_path / "out/fu.missing.csv")["code"]) == [-99, 99]
+
+
+def test_free_text_that_is_kept_as_labels_is_left_out_though_no_row_has_it(tmp_path):
+    labels = json.dumps({str(code): f"Mr Smith fell {code}" for code in range(1, 4)})
+    table = labelled(cohort(comment=pa.nulls(N, pa.float64())), comment={"value_labels": labels})
+    shared(study_of(tmp_path / "study", dm=table), tmp_path / "out")
+    assert b"Smith" not in all_text(tmp_path / "out")

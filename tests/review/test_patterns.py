@@ -346,3 +346,7 @@ def test_wrong_new_rows_are_held_among_sound_ones():
     new["mass"] = new.mass.mask(new.index % 3 > 0, new.mass * 2.2)
     review = reviewed(old, pd.concat([old, new], ignore_index=True))
     assert review.alarms == ["mass: the new rows' values lie far above the old ones."]
+
+
+def test_values_that_became_infinite_are_given_no_amount():
+    assert after(cohort(), mass=np.inf).alarms[0].endswith("were rewritten, all to one value.")

@@ -25,7 +25,7 @@ from hvti_assets.patients.ids import (
     spelled,
 )
 from hvti_assets.review import meanings
-from hvti_assets.review.identifiers import identifier_in
+from hvti_assets.review.identifiers import has_free_text_as_labels, identifier_in
 from hvti_assets.review.meanings import Meaning
 from hvti_assets.review.sides import as_floats
 from hvti_assets.sources.table import Column
@@ -224,6 +224,8 @@ def identifying(found: Survey, ids: TableIds | None) -> str | None:
         return f"has text shaped like {found.identifier}"
     if _BIRTH.fits(column) and (found.n_dates or dates.is_dated(column.type)):
         return "named like a birth date"
+    if has_free_text_as_labels(column, found.n_filled):
+        return "free text"
     if found.kind not in ("text", "number") or not len(values):
         return None
     if meanings.PATIENT.fits(column):
