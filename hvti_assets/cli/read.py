@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -305,6 +306,7 @@ def review(
     For an analysis set, show what its parent's rebuild would do to it.
     """
     from hvti_assets.master import Master
+    from hvti_assets.registry.layout import MASTER_NAME, find_place
     from hvti_assets.review.page import Unreviewed
 
     wanted = _Wanted.checked(file, must_open)
@@ -331,6 +333,9 @@ def review(
     overview = "\n".join(f"{report.dataset}: {report.summary()}" for report in reports)
     details = [out.report(report) for report in reports if report.changed]
     out.say("\n\n".join([overview, *details]) if names else "No newer file is waiting.")
+    if find_place(study.root).has_master:
+        master = shlex.quote(str(study.root / MASTER_NAME))
+        out.say(f"That leaves out this folder's master: `hvti review --study {master}`.")
     if names:
         is_one = len(names) == len(reports) == 1
         wanted.write(out, reports, None if is_one else f"What is waiting in {study.name}", failed)

@@ -154,6 +154,8 @@ class _Finder:
             source = Delivery(in_inbox if not beside.exists() and is_present(in_inbox) else beside)
             file, stem = source.file, source.path.stem.lower()
             problem = self._clash_with_derived(name, declared, source)
+            if file not in registered and source.path == in_inbox:
+                problem = problem or self._split_by_its_date(name, source)
             if problem and file in registered and source.suffix != DERIVED:
                 blocked[stem], problem = problem, None  # The file came first.
             elif problem and name != stem:
@@ -183,6 +185,16 @@ class _Finder:
             return None
         at = MAIN if name == MAIN else f"additional_datasets.{name}"
         return f"In {CONFIG_NAME}, `{at}` {problem}."
+
+    def _split_by_its_date(self, name: str, source: Delivery) -> str | None:
+        """An inbox table that is declared by one delivery's name would start a second history."""
+        table, day = split_date(source.path.stem)
+        if day is None or table.lower() not in self._entries:
+            return None
+        return (
+            f"In {CONFIG_NAME}, {name} is declared as {source.file}, which is one delivery of "
+            f"{table}. Leave the date out: `built: {self._entries[table.lower()].file}`."
+        )
 
     def add_derived(self, name: str, problem: str | None = None) -> None:
         file = name + DERIVED

@@ -256,3 +256,12 @@ def test_a_catalog_in_a_later_zip_labels_the_same_bytes(inbox):
     assert results(inbox)["2026-02-28.zip/hadley.sas7bdat"] == "success"
     assert "gender" in hvti.open_study(inbox).load("hadley").attrs["value_labels"]
     assert set(results(inbox).values()) == {"skipped"}
+
+
+def test_declaring_one_dated_delivery_does_not_start_a_second_history(tmp_path):
+    (configure(tmp_path) / "input_files").mkdir()
+    (tmp_path / "input_files/lb_20260101.csv").write_text("pid,v\n1,2\n")
+    hvti.open_study(tmp_path).register()
+    configure(tmp_path, additional_datasets={"lb": {"built": "lb_20260101.csv"}})
+    with pytest.raises(hvti.HvtiError, match=r"Leave the date out: `built: lb\.csv`"):
+        hvti.open_study(tmp_path).register("lb")
