@@ -55,6 +55,12 @@ def _cells(name: str, values: pa.Array) -> pa.Array:
         raise Unfit(
             f"column {name} has text that a spreadsheet would run as a formula", "xlsx or parquet"
         )
+    if pa.types.is_date(values.type) and (pc.max(pc.year(values)).as_py() or 0) > 9999:
+        raise Unfit(f"column {name} has a date after the year 9999")
+    if pa.types.is_decimal(values.type):  # Arrow reads only this kind back.
+        if values.type.precision > 38:
+            raise Unfit(f"column {name} has decimals of over 38 digits")
+        return values.cast(pa.decimal128(values.type.precision, values.type.scale))
     return as_seconds(values) if pa.types.is_duration(values.type) else values
 
 

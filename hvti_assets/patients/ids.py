@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,7 @@ TELLING_LENGTH = 5
 """A shorter id, if it is a number, cannot be told from a dose or a result."""
 
 _NUMBER = re.compile(r"(-?)0*([0-9]+)(?:\.([0-9]*?)0*)?")
+_ALL_DIGITS = Context(prec=MAX_PREC)
 _EXACT_BELOW = {pa.float32(): 2**24, pa.float64(): 2**53}
 
 # One spelling
@@ -44,7 +45,7 @@ def spelled(value: object) -> str:
         if value is None or (isinstance(value, float) and math.isnan(value)):
             return ""
         if isinstance(value, float | Decimal):
-            return format(Decimal(str(value)).normalize(), "f")
+            return format(Decimal(str(value)).normalize(_ALL_DIGITS), "f")
     return unicodedata.normalize("NFKC", str(value)).strip().strip("\ufeff")
 
 

@@ -1,7 +1,7 @@
 """Compare two open tables: whether they are equal, what differs, and what of that is alarming."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from threading import Lock
@@ -232,12 +232,25 @@ def _compare_unmatched(review: Review, sides: Sides, identity: Identity | None) 
     sides.count_missing(pairs)
     counters, alarms = identity.counters if identity else [], list[Alarm]()
     names = [pair.new.name for pair in pairs if not pair.retyped and pair.new.name not in counters]
+    if not review.key_fault:
+        alarms += _key_retyped(sides, identity.key.columns if identity else review.key)
     for name in names:
         alarms += populations.missing_unmatched(sample, sample[name])
     alarms += _judge_populations(sample, names, [])
     if pairs and not review.key_fault:
         alarms += populations.rows_repeated(sides, counters, 1 if identity else _MORE_THAN_CHANCE)
     return alarms
+
+
+def _key_retyped(sides: Sides, key: Sequence[str]) -> Iterator[Alarm]:
+    """Long whole numbers that become floats are still numbers, and are other ids."""
+    for pair in sides.key_pairs(key) or []:
+        if pair.old.type != pair.new.type and not pair.retyped:
+            sentence = (
+                f"{pair.new.name} is stored as {pair.new.type}, and was {pair.old.type}. Rows "
+                "cannot be matched by it, so it may have lost digits."
+            )
+            yield Alarm("column_retyped", sentence, [pair.new.name])
 
 
 def _compare_rows(review: Review, matching: Matching, identity: Identity) -> list[Alarm]:

@@ -322,9 +322,10 @@ def _stamp(cells: _Cells) -> _Routine:
         is_stamp = bool(np.median(cells.steps) <= 3 * _LONGEST_STEP)
     else:
         has_fallen = column.kind == "number" and cells.steps[0] < 0
-        is_stamp = is_constant and (
-            is_named or not (is_flag or has_fallen or meanings.is_fixed(column.column))
-        )
+        has_doubled = column.kind == "number" and 1 < cells.steps[0] >= cells.old[0]
+        is_rescaled = has_doubled and not cells.is_named(meanings.TIME, meanings.FOLLOW_UP)
+        is_data = is_flag or has_fallen or is_rescaled or meanings.is_fixed(column.column)
+        is_stamp = is_constant and (is_named or not is_data)
     if not is_stamp or cells.tally.had == 1:
         return None
     words = f" moved on in {cells.counted('row')}, as a stamp does."

@@ -234,7 +234,13 @@ def _holds_whole_days(values: pa.ChunkedArray) -> bool:
 
 
 def to_pandas(table: pa.Table) -> pd.DataFrame:
-    frame: pd.DataFrame = table.to_pandas(
-        date_as_object=False, ignore_metadata=True, types_mapper=_NULLABLE.get
-    )
+    try:
+        frame: pd.DataFrame = table.to_pandas(
+            date_as_object=False, ignore_metadata=True, types_mapper=_NULLABLE.get
+        )
+    except pa.ArrowInvalid:  # Its message quotes the cell.
+        raise HvtiError(
+            "A column has a value that pandas cannot hold, such as a time of day with "
+            "nanoseconds. Use `load_arrow`, or leave that column out."
+        ) from None
     return frame

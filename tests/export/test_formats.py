@@ -14,6 +14,7 @@ import pytest
 import hvti_assets as hvti
 from hvti_assets.export import delimited, xlsx, xpt
 from hvti_assets.sources.table import Column
+from tests.support.cohort import study_of
 from tests.support.needs import run_r
 from tests.support.studies import configure, make_study, patients, write_sas
 
@@ -243,3 +244,15 @@ def test_a_file_that_differs_from_its_table_is_refused(export, tmp_path, monkeyp
     for format in ("xpt", "xlsx", "csv"):
         with pytest.raises(hvti.HvtiError, match=f"t.{format} did not read back"):
             hvti.open_study(tmp_path / "study").export(tmp_path / format, format=format)
+
+
+def test_csv_takes_any_decimal_that_reads_back_and_names_what_does_not(tmp_path):
+    study = study_of(
+        tmp_path / "study",
+        small={"x": pa.array([Decimal("1.5")], pa.decimal256(5, 1))},
+        late={"day": pa.array([2_932_897], pa.date32())},
+    )
+    study.export(tmp_path / "out", ["small"], format="csv")
+    assert (tmp_path / "out/small.csv").read_text() == '"x"\n1.5\n'
+    with pytest.raises(hvti.HvtiError, match="column day has a date after the year 9999"):
+        study.export(tmp_path / "other", ["late"], format="csv")

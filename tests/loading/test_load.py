@@ -11,6 +11,7 @@ import pytest
 
 import hvti_assets as hvti
 from hvti_assets.files import fingerprint
+from tests.support.cohort import study_of
 from tests.support.studies import (
     configure,
     contents,
@@ -181,3 +182,10 @@ def test_arrow_is_never_given_a_python_file_which_could_abort_the_exit(study, mo
     study.review()
     assert len(sources) > 5
     assert all(isinstance(source, pa.OSFile | os.PathLike) for source in sources)
+
+
+def test_a_time_that_pandas_cannot_hold_is_refused_without_its_value(tmp_path):
+    study = study_of(tmp_path, times={"at": pa.array([1001], pa.time64("ns"))})
+    with pytest.raises(hvti.HvtiError, match="load_arrow") as refusal:
+        study.load("times")
+    assert "1001" not in str(refusal.value) and len(study.load_arrow("times")) == 1

@@ -153,3 +153,10 @@ def test_several_ids_on_a_line_are_refused_and_not_reported_as_absent(tmp_path):
     assert "Found in 1" in command(*find, input='"A,1"').output
     with pytest.raises(hvti.HvtiError, match="as a list"):
         study.find_patient("P0001\nP0002")
+
+
+def test_decimal_ids_keep_all_their_digits(tmp_path):
+    ids = pa.array([Decimal(10**30 + n) for n in range(3)], pa.decimal128(38, 0))
+    study = study_of(tmp_path, dm={"pid": ids})
+    assert len(study.find_patient(str(10**30 + 1))) == 1
+    assert len(study.find_patient(str(10**30 + 5))) == 0

@@ -350,3 +350,16 @@ def test_wrong_new_rows_are_held_among_sound_ones():
 
 def test_values_that_became_infinite_are_given_no_amount():
     assert after(cohort(), mass=np.inf).alarms[0].endswith("were rewritten, all to one value.")
+
+
+@pytest.mark.parametrize(
+    ("then", "now", "is_held"), [(50, 50_000, True), (1, 2, False), (23_000, 23_030, False)]
+)
+def test_a_constant_that_is_rescaled_is_no_stamp(then, now, is_held):
+    assert after(cohort().assign(dose=then), dose=now).alarming == is_held
+
+
+@pytest.mark.parametrize("key", [["id"], []])
+def test_a_key_that_has_lost_digits_is_held(key):
+    old = cohort().assign(id=[10**17 + 100_003 * n + 1 for n in range(N)])
+    assert after(old, key, id=old.id.astype(float)).alarm_names == ["column_retyped"]
