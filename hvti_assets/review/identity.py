@@ -129,7 +129,7 @@ class _Survey:
         counters = self._counters(True)
         keys = [self._key_from([self._patient], counters)]
         columns = keys[0].columns
-        for counter in counters:
+        for counter in (one for one in counters if not self._is_renumbered(one, keys[0])):
             keys += [RowKey([*start, counter], []) for start in ([self._patient], columns)]
         if not self.is_unique(columns):
             keys += [RowKey([self._patient, code], []) for code in self._key_parts(counters)[1]]
@@ -137,6 +137,15 @@ class _Survey:
         keys[1:] = [key for key in keys[1:] if self.is_unique(key.columns)]
         key = max(keys, key=lambda key: (self._agreement(key), self.is_unique(key.columns)))
         return self._identity(key, "data", counters)
+
+    def _is_renumbered(self, counter: str, key: RowKey) -> bool:
+        """Say whether a key that pairs nearly all rows shows a counter to have other numbers."""
+        if not self.is_unique(key.columns):
+            return False
+        partners, numbers = self._partners(key), self._numbered([counter])
+        old = np.flatnonzero(partners >= 0)
+        is_sure = len(old) >= 0.98 * self._overlap([self._patient])[1]
+        return is_sure and bool(np.any(numbers[old] != numbers[partners[old]]))
 
     def with_key(self, columns: Sequence[str], origin: KeyOrigin) -> Identity:
         key = RowKey(columns, None if origin == "declared" else [])

@@ -136,3 +136,18 @@ def test_a_number_with_gaps_is_the_key_where_the_dates_repeat_and_a_dose_never_i
     assert reviewed(old, old[:-1], []).matched_by == ["usubjid", "notenum"]
     old = old[["usubjid"]].assign(dose=random.choice([5.0, 10, 20, 40], len(old)))
     assert reviewed(old, old[:-1], []).matched_by == ["usubjid"]
+
+
+def test_a_late_visit_is_added_though_corrected_dates_speak_for_the_visit_s_number():
+    def numbered(rows):
+        rows = rows.sort_values(["pid", "day"], ignore_index=True)
+        return rows.assign(n=rows.groupby("pid").cumcount() + 1)
+
+    random = np.random.default_rng(0)
+    old = pd.DataFrame({"pid": np.repeat(range(100), 4), "kg": random.normal(70, 9, 400)})
+    old["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(400) * 3, "D")
+    late = old.iloc[[3]].assign(day=old.day[3] - pd.Timedelta(days=1), kg=1.0)
+    new = old.assign(day=old.day.mask(old.index % 100 == 99, old.day + pd.Timedelta(days=1)))
+    review = reviewed(numbered(old), numbered(pd.concat([new, late])), key=())
+    assert (review.renumbered, review.cells_changed) == (["n"], {})
+    assert (review.rows_added, review.rows_removed) == (5, 4)
