@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -305,11 +305,18 @@ def review(
 
     For an analysis set, show what its parent's rebuild would do to it.
     """
+    from hvti_assets.registering.gate import keeping_conversions
+
+    wanted = _Wanted.checked(file, must_open)
+    with keeping_conversions() if file or must_open else nullcontext():
+        _review(out, study, name, wanted)
+
+
+def _review(out: Output, study: Study | Master, name: str | None, wanted: _Wanted) -> None:
     from hvti_assets.master import Master
     from hvti_assets.registry.layout import MASTER_NAME, find_place
     from hvti_assets.review.page import Unreviewed
 
-    wanted = _Wanted.checked(file, must_open)
     if isinstance(study, Master):
         return _show(out, study.review(), wanted)
     if name:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -311,9 +312,21 @@ def why_stopped(review: Review) -> str:
     return f"{review.new} waits for a person to accept its review, {review.id}."
 
 
+_keeper: ContextVar[ExitStack | None] = ContextVar("keeper", default=None)
+
+
+@contextmanager
+def keeping_conversions() -> Iterator[None]:
+    """Let the reviews that are made in here show their values without converting again."""
+    with ExitStack() as keeper:
+        keeper.callback(_keeper.reset, _keeper.set(keeper))
+        yield
+
+
 def review_arrival(arrival: Arrival, progress: Progress) -> Review:
     """Review an arrival as the gate would, and write nothing beside its versions."""
-    with file_errors(f"read {arrival.label}"), private_folder() as scratch:
+    with file_errors(f"read {arrival.label}"), ExitStack() as own:
+        scratch = (_keeper.get() or own).enter_context(private_folder())
         return _examine(arrival, _fitting(arrival), scratch, progress)[2]
 
 
@@ -347,7 +360,7 @@ def _examine(
     arrival: Arrival, kept: Kept | None, scratch: Path, progress: Progress
 ) -> tuple[Conversion, Review, Review]:
     """Return the conversion, its comparison with the current version, and the whole review."""
-    reused = kept.conversion() if kept else None
+    reused, keeper = kept.conversion() if kept else None, _keeper.get()
     with ExitStack() as stack:
         open_old: Opener = arrival.open_current
         if arrival.current and not reused:  # It is hashed while the conversion gets under way.
@@ -373,6 +386,10 @@ def _examine(
 
     @contextmanager
     def open_again() -> Iterator[Opened]:
+        if keeper and keeper is _keeper.get() and not reused:
+            with open_converted(converted) as opened:
+                yield opened
+            return
         with open_arrival(arrival, progress) as (again, opened):
             if again.source_sha256 != converted.source_sha256:
                 raise HvtiError(f"{arrival.label} has changed since this review. Review it again.")

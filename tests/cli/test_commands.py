@@ -2,10 +2,12 @@ import re
 import shlex
 import socket
 import subprocess
+import tempfile
 
 import pytest
 
 import hvti_assets as hvti
+from hvti_assets.sources.sas.table import SasTable
 from tests.support.needs import ROOT, program
 from tests.support.studies import (
     command,
@@ -184,3 +186,17 @@ def test_a_command_in_somebody_s_message_is_shown_as_they_wrote_it(root):
     command("tag", "lock1", "-m", "After `hvti cut` failed")
     for listing in ("history", "tag"):
         assert "After `hvti cut` failed" in command(listing, "--study", root).output
+
+
+def test_a_review_s_page_converts_the_file_once_and_leaves_no_copy(
+    root, tmp_path_factory, monkeypatch
+):
+    command("register")
+    rebuild(root)
+    temporary, page = tmp_path_factory.mktemp("temporary"), root / "review.html"
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    chunks, readings = SasTable.chunks, []
+    monkeypatch.setattr(SasTable, "chunks", lambda table: readings.append(1) or chunks(table))
+    command("review", "--out", page)
+    assert len(readings) == 1 and "P024" in page.read_text()
+    assert list(temporary.iterdir()) == []
