@@ -14,7 +14,7 @@ from hvti_assets.cli import patients, read, search, start, write
 def main() -> None:
     """Keep immutable, checksummed versions of a study's SAS data."""
     # Collecting the libraries' objects, as they load and at exit, would add a third of a second.
-    gc.set_threshold(50_000)
+    gc.set_threshold(300_000)
     atexit.register(gc.freeze)
     # We do no linear algebra, and its idle threads spin on the cores as NumPy loads.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

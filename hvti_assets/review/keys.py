@@ -1,6 +1,7 @@
 """Number and count the distinct keys of a table, in bounded memory."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from hvti_assets.review.streaming import (
     read_windows,
     window_size,
 )
+from hvti_assets.threads import THREADS
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _NULL = np.uint64(0xC2B2AE3D27D4EB4F)
@@ -163,19 +165,28 @@ def count_key(file: pq.ParquetFile, columns: Sequence[str]) -> KeyCounts:
     if _ascends(read_windows(file, columns, size)):
         return KeyCounts(repeats=0, incomplete=0, complete_repeats=0)
     n_parts = count_parts(n_rows, size)
-    incomplete = distinct = distinct_incomplete = 0
+    incomplete = 0
     with Buckets() as parts:
         for window in read_windows(file, columns, size):
             keys = key_table(window.columns)
             incomplete += _count_incomplete(keys)
             parts.scatter(keys, part_of(keys, n_parts))
-        for part in range(n_parts):
-            if keys := distinct_keys(parts.pieces(part)):
-                distinct += len(keys)
-                distinct_incomplete += _count_incomplete(keys) if incomplete else 0
+        distinct, distinct_incomplete = _count_distinct(parts, with_incomplete=incomplete > 0)
     repeats = n_rows - distinct
     incomplete_repeats = incomplete - distinct_incomplete
     return KeyCounts(repeats, incomplete, complete_repeats=repeats - incomplete_repeats)
+
+
+def _count_distinct(parts: Buckets, with_incomplete: bool = False) -> tuple[int, int]:
+    """Count the distinct keys of all parts and, if asked, how many of those are incomplete."""
+
+    def in_part(part: int) -> tuple[int, int]:
+        keys = distinct_keys(parts.pieces(part))
+        return len(keys or ()), _count_incomplete(keys) if keys and with_incomplete else 0
+
+    with ThreadPoolExecutor(THREADS) as threads:
+        counts = list(threads.map(in_part, parts.sizes))
+    return sum(n for n, _ in counts), sum(n for _, n in counts)
 
 
 def _ascends(windows: Iterator[pa.Table]) -> bool:
@@ -205,7 +216,7 @@ def count_repeated_rows(file: pq.ParquetFile, columns: Sequence[str]) -> int:
         for window in read_windows(file, columns, size):
             hashes = key_table([from_numpy(hash_rows(key_table(window.columns)))])
             parts.scatter(hashes, part_of(hashes, n_parts))
-        distinct = sum(len(distinct_keys(parts.pieces(part)) or ()) for part in range(n_parts))
+        distinct, _ = _count_distinct(parts)
     return int(file.metadata.num_rows) - distinct
 
 

@@ -28,10 +28,12 @@ from hvti_assets.sources.table import Column
 from hvti_assets.threads import THREADS
 
 GROUP_BYTES = 64 << 20
-"""The least that a large table's row groups hold. Its writer and its readers keep a record of every
-column of every group in memory, so a master needs large groups."""
-_FIRST_GROUP_BYTES = 16 << 20
-"""The first groups are smaller, so that encoding starts early."""
+"""The least that a large, wide table's row groups hold. Its writer and its readers keep a record of
+every column of every group in memory, so a master needs large groups."""
+_COLUMN_BYTES = 160 << 10
+"""With fewer columns, a group needs only this much for each."""
+_SMALL_GROUP_BYTES = 16 << 20
+"""The first groups of any table are this small, so that encoding starts early."""
 
 _SAMPLE_ROWS = 1024
 _DICTIONARY_BYTES = 1 << 20
@@ -80,7 +82,7 @@ class CheckedWriter:
         self, path: Path, columns: Sequence[Column], group_bytes: int = GROUP_BYTES
     ) -> None:
         self.path, self.schema, self.n_rows = path, schema_for(columns), 0
-        self._group_bytes = group_bytes
+        self._group_bytes = min(group_bytes, max(_SMALL_GROUP_BYTES, _COLUMN_BYTES * len(columns)))
         self._factors = {
             place: Recoder(column)
             for place, column in enumerate(columns)
@@ -112,7 +114,7 @@ class CheckedWriter:
             self._waiting.append(batch)
             self._waiting_bytes += sum(map(_size, batch.columns)) + batch.num_rows * 8
             self.n_rows += batch.num_rows
-            enough = min(self._group_bytes, max(_FIRST_GROUP_BYTES, self._written_bytes // 3))
+            enough = min(self._group_bytes, max(_SMALL_GROUP_BYTES, self._written_bytes // 3))
             if self._waiting_bytes >= enough:
                 self._write_group()
 
@@ -201,6 +203,8 @@ class CheckedWriter:
         if (metadata.num_rows, names) != (self.n_rows, self.schema.names):
             return False
         unseen = [place for place in range(len(names)) if not self._has_read_back(place)]
+        # Text takes longest. Left to the end, it would keep only one thread busy.
+        unseen.sort(key=lambda place: is_fixed_width(self.schema.field(place).type))
         step = max(1, _CHECKED_BYTES * metadata.num_row_groups // (8 * self.n_rows or 1))
         runs = iter([unseen[first : first + step] for first in range(0, len(unseen), step)])
         with ThreadPoolExecutor(THREADS) as threads:
