@@ -11,7 +11,7 @@ from typing import Literal
 Report = Callable[[int], None]
 """Takes how much is done so far."""
 
-Unit = Literal["rows", "bytes"]
+Unit = Literal["rows", "bytes", "seconds"]
 
 Progress = Callable[[str, int | None, Unit], AbstractContextManager[Report]]
 """Takes what is being done and its size, if known, and lasts for one pass over a file."""
@@ -35,6 +35,7 @@ def bar(name: str, total: int | None, unit: Unit) -> Iterator[Report]:
         total=total,
         unit="B" if unit == "bytes" else " rows",
         unit_scale=True,
+        bar_format="{desc} ({elapsed})" if unit == "seconds" else None,
         leave=False,
         delay=1,
     ) as drawn:

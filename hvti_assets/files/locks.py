@@ -23,6 +23,7 @@ import fasteners
 
 from hvti_assets.errors import HvtiError
 from hvti_assets.files.disk import entries, make_lock_file, read_uncached, remove_drafts, share
+from hvti_assets.progress import bar
 
 WAIT_SECONDS = 120
 PULSE_SECONDS = 2.0
@@ -30,6 +31,7 @@ SILENT_SECONDS = 30.0
 """How long a holder's pulse may stand still before it loses its turn."""
 
 _POLL_SECONDS = 0.02
+_WAITING = "Waiting for another program to finish writing"
 _PULSE_BYTES = 8
 _BID = ".hvti-bid-"
 _TAKEN = {errno.ENOTEMPTY, errno.EEXIST, errno.EPERM, errno.EACCES, errno.EBUSY, errno.ESTALE}
@@ -38,6 +40,19 @@ _TAKEN = {errno.ENOTEMPTY, errno.EEXIST, errno.EPERM, errno.EACCES, errno.EBUSY,
 # A record lock belongs to the whole process, so its threads must take turns first. The keys are
 # strings because `setdefault` is atomic only for keys that are compared without Python code.
 _TURNS: dict[str, threading.Lock] = {}
+
+
+def _keep_trying(attempt: Callable[[], bool], deadline: float) -> bool:
+    """Try until the deadline. A person at a terminal is told why nothing seems to happen."""
+    with ExitStack() as shown:
+        report, started = None, time.monotonic()
+        while not attempt():
+            if time.monotonic() >= deadline:
+                return False
+            report = report or shown.enter_context(bar(_WAITING, None, "seconds"))
+            time.sleep(_POLL_SECONDS)
+            report(int(time.monotonic() - started))
+    return True
 
 
 # Exclusive POSIX record locks, the kind that R takes
@@ -60,10 +75,8 @@ class FileLock:
             held.callback(self._turn.release)
             # The library's own `acquire` would make the file and its folder again, were they gone.
             self._lock.lockfile = self._open(held)
-            while not self._try():
-                if time.monotonic() >= deadline:
-                    return False
-                time.sleep(_POLL_SECONDS)
+            if not _keep_trying(self._try, deadline):
+                return False
             held.callback(self._lock.unlock)
             self._held = held.pop_all()
         return True
@@ -196,19 +209,20 @@ class _Turn:
         """Each holder's last pulse, and when it was first seen."""
 
     def acquire(self, deadline: float) -> bool:
-        while not self._try():
-            for holder in self._holders():
-                if holder == self._own:  # The server did rename it, and its answer was lost.
-                    return True
-                if self._is_dead(holder):
-                    self._evict(holder.name.partition("-")[2])
-                    holder.unlink(missing_ok=True)
-            with suppress(OSError):  # Not every drive renames onto an empty folder.
-                self._folder.rmdir()
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(_POLL_SECONDS)
-        return True
+        return _keep_trying(self._take_or_clear, deadline)
+
+    def _take_or_clear(self) -> bool:
+        if self._try():
+            return True
+        for holder in self._holders():
+            if holder == self._own:  # The server did rename it, and its answer was lost.
+                return True
+            if self._is_dead(holder):
+                self._evict(holder.name.partition("-")[2])
+                holder.unlink(missing_ok=True)
+        with suppress(OSError):  # Not every drive renames onto an empty folder.
+            self._folder.rmdir()
+        return False
 
     def _try(self) -> bool:
         is_new = self._bid is None

@@ -212,6 +212,16 @@ def test_a_turn_is_never_taken_from_a_holder_that_has_a_pulse(hosts, monkeypatch
     assert [path.name for path in hosts.disk.iterdir()] == ["lock"]
 
 
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_person_at_a_terminal_is_told_of_a_wait(tmp_path, monkeypatch, capsys, is_terminal):
+    (turn := locks.turn_folder(tmp_path / "lock")).mkdir()
+    (turn / "00000000-dead").touch()
+    monkeypatch.setattr(locks, "SILENT_SECONDS", 2.5)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    with locks.locked(tmp_path / "lock"):
+        assert ("Waiting for another program" in capsys.readouterr().err) == is_terminal
+
+
 def test_another_hosts_scratch_folder_goes_only_once_its_pulse_has_stood_still(hosts, monkeypatch):
     def die():
         with staging_in(hosts.a):
