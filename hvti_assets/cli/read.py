@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -33,33 +33,21 @@ if TYPE_CHECKING:
     from hvti_assets.study import Study
 
 
-def _verify(place: Place, deep: bool, mirror: bool) -> list[Finding]:
+def _verify(place: Place, deep: bool, mirror: bool) -> Sequence[Finding]:
     """Verify one of several. If it cannot be read that is a FAIL, which stops no other."""
-    from hvti_assets.master import open_master
+    from hvti_assets.health.verify import verify_master_in
     from hvti_assets.study import open_study
 
-    findings: list[Finding] = []
-
-    @contextmanager
-    def error_as_finding() -> Iterator[None]:
-        try:
-            yield
-        except HvtiError as error:
-            findings.append(Finding(place.root.name, "FAIL", str(error)))
-
-    if place.fault:
-        findings.append(Finding(place.root.name, "FAIL", place.fault))
+    fault = place.fault
     if place.has_study:
-        with error_as_finding():
+        try:
             study = open_study(place.root)
             has_mirror = mirror and bool(study.folder().config.pipeline.mirror)
-            findings += study.verify(deep=deep, mirror=has_mirror)
-    if place.has_master:
-        with error_as_finding():
-            findings += open_master(place.root).verify(deep=deep)
-    for finding in findings:
-        finding["study"] = place.root.name
-    return findings
+            return study.verify(deep=deep, mirror=has_mirror)
+        except HvtiError as error:
+            fault = str(error)
+    unread = [Finding(place.root.name, "FAIL", fault)] if fault else []
+    return [*unread, *verify_master_in(place, deep, bar)]
 
 
 @click.command()
@@ -99,7 +87,10 @@ def verify(out: Output, place: Path | None, deep: bool, mirror: bool) -> None:
 
     with warnings.catch_warnings(action="ignore", category=HvtiWarning):
         if places := several_at(place):
-            findings = tallied([found for one in places for found in _verify(one, deep, mirror)])
+            found = [(one, finding) for one in places for finding in _verify(one, deep, mirror)]
+            for one, finding in found:
+                finding["study"] = one.root.name
+            findings = tallied([finding for _, finding in found])
         else:
             findings = open_study(place).verify(deep=deep, mirror=mirror)
     for finding in findings:

@@ -16,6 +16,7 @@ from hvti_assets.errors import (
 from hvti_assets.health.deep_check import deep_check
 from hvti_assets.health.git_check import verify_against_git
 from hvti_assets.health.permissions import not_permitted, verify_permissions
+from hvti_assets.masters.config import read_master
 from hvti_assets.masters.snapshots import MasterTable, Slot, Snapshot, slots
 from hvti_assets.progress import Progress
 from hvti_assets.registering.declared import failed_declarations
@@ -24,7 +25,7 @@ from hvti_assets.registering.pending import waiting_notice
 from hvti_assets.registering.staleness import Staleness
 from hvti_assets.registry.datasets import Dataset, entry_label
 from hvti_assets.registry.journal import UnreadableJournalError
-from hvti_assets.registry.layout import MANIFEST_NAME, META, Layout
+from hvti_assets.registry.layout import MANIFEST_NAME, META, Layout, Place
 from hvti_assets.registry.patient_files import read_patient_file
 from hvti_assets.registry.stored import locate, open_checked, open_parquet, read_sidecar
 from hvti_assets.registry.study_folder import StudyFolder, read_study, unrecorded_files
@@ -43,7 +44,10 @@ _MATCHES = "Matches its checksum."
 
 
 def verify_study(root: Path, deep: bool, progress: Progress) -> Records[Finding]:
-    """With `deep`, also read each unchanged source again and compare every cell."""
+    """Verify a study, and the master that its folder may also be.
+
+    With `deep`, also read each unchanged source again and compare every cell.
+    """
     notices: list[str] = []
     try:
         study = read_study(root)
@@ -64,7 +68,7 @@ def verify_study(root: Path, deep: bool, progress: Progress) -> Records[Finding]
         findings = [Finding(MANIFEST_NAME, "PENDING", f"Nothing was checked. {error}")]
     except IntegrityError as error:
         findings = [Finding(MANIFEST_NAME, "FAIL", str(error))]
-    return tallied(findings, notices)
+    return tallied([*findings, *verify_master_in(Place.of(root), deep, progress)], notices)
 
 
 def verify_master(master: MasterTable, deep: bool, progress: Progress) -> Records[Finding]:
@@ -72,6 +76,16 @@ def verify_master(master: MasterTable, deep: bool, progress: Progress) -> Record
     if deep:
         findings += deep_check(master.reread(), progress)
     return tallied(findings)
+
+
+def verify_master_in(place: Place, deep: bool, progress: Progress) -> Sequence[Finding]:
+    """Verify a folder's master, if it has one. If that cannot be read, it is a FAIL."""
+    if not place.has_master:
+        return []
+    try:
+        return verify_master(MasterTable(read_master(place.root)), deep, progress)
+    except HvtiError as error:
+        return [Finding(place.root.name, "FAIL", str(error))]
 
 
 def verify_files(table: Table) -> list[Finding]:

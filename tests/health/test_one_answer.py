@@ -105,6 +105,21 @@ def test_verify_checks_both_halves_of_a_folder(both):
         }
 
 
+def test_a_study_in_python_verifies_the_master_of_its_folder_too(both):
+    flip_byte(both / "parquet/built.parquet")
+    with pytest.warns(hvti.HvtiWarning, match="1 FAIL"):
+        found = hvti.open_study(both).verify()
+    assert [one.file for one in found if one.status == "FAIL"] == ["built.parquet"]
+
+
+@pytest.mark.parametrize("broken", ["_study.yml", "master.yml"])
+def test_a_half_that_cannot_be_read_does_not_keep_the_other_from_being_verified(both, broken):
+    (both / broken).write_text("[")
+    found = command_json("verify", "--study", both, status=1)
+    assert [row["status"] for row in found].count("FAIL") == 1
+    assert len([row for row in found if row["file"].strip(")").endswith(".parquet")]) == 1
+
+
 def test_permissions_sets_both_halves_of_a_folder(both):
     copies = [both / "parquet/built.parquet", both / "datasets/built_20261013.parquet"]
     for source, copy in zip(("builds", "datasets"), copies, strict=True):
