@@ -290,7 +290,8 @@ def _compare_rows(review: Review, matching: Matching, identity: Identity) -> lis
     may_hide_repeats = identity.origin != "declared" and len(matching.key) > 1
     if pairs and (matching.has_ties or may_hide_repeats) and not review.key_fault:
         in_the_key = [pair.new.name for pair in matching.key if COUNTER.fits(pair.new)]
-        repeats = list(populations.rows_repeated(sides, [*identity.counters, *in_the_key]))
+        least = 1 if identity.patient else _MORE_THAN_CHANCE
+        repeats = list(populations.rows_repeated(sides, [*identity.counters, *in_the_key], least))
         if not repeats and identity.patient and identity.origin == "data":
             repeats += populations.patients_repeated(sample, identity.patient)
         alarms += repeats
@@ -328,6 +329,7 @@ def _judge_populations(sample: Sample, names: Sequence[str], key: Sequence[str])
         for column in columns:
             if column.name not in key or column.kind == "date":
                 alarms += populations.values_shifted(sample, column, parts)
+                alarms += populations.missing_in_new_rows(sample, column)
     return alarms
 
 

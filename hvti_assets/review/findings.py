@@ -17,6 +17,7 @@ from hvti_assets.sources.parquet.reader import Opened
 from hvti_assets.sources.table import Column
 
 _YAML_WORDS = ("yes", "no", "on", "off", "true", "false", "null")
+_LONGEST_LABEL = 60
 
 Opener = Callable[[], AbstractContextManager[Opened]]
 
@@ -53,7 +54,10 @@ class Alarm(str):
 def titled(column: Column) -> str:
     """Return a column's name, with its label if that says more."""
     says_more = column.label and column.label.lower() != column.name.lower()
-    return f"{column.name} ({column.label})" if says_more else column.name
+    label = column.label
+    if len(label) > _LONGEST_LABEL:  # What is said of the column must stay in view.
+        label = f"{label[:_LONGEST_LABEL].rstrip()}…"
+    return f"{column.name} ({label})" if says_more else column.name
 
 
 class Change(TypedDict):
@@ -87,6 +91,10 @@ class Gate(NamedTuple):
     """Where its `allow` is written."""
     delivery: str | None = None
     """The zip or workbook whose changed tables are registered together or not at all."""
+    find_held: Callable[[], list[str]] = list
+    """Names the other tables of that delivery which are known to be held."""
+    also_waiting: Sequence[str] = ()
+    """The table's other files that wait."""
 
 
 @dataclass(repr=False)

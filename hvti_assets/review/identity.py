@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -72,7 +71,10 @@ def identify(sides: Sides, declared: Sequence[str], hints: Hints) -> Identity | 
     if patient:
         return _Survey(sides, usable, patient).best()
     best, greatest = None, 0.0
-    for lead in islice(_guesses(sides, usable), _GUESSES):
+    guesses = list(_guesses(sides, usable))
+    # In a line list with no id, a date tells most rows apart.
+    dates = [name for name in guesses if pa.types.is_temporal(sides.pairs[name].new.type)]
+    for lead in dict.fromkeys([*guesses[:_GUESSES], *dates[:_GUESSES]]):
         survey = _Survey(sides, usable, lead)
         found = survey.best()
         if (merit := survey.merit(found)) > greatest:
@@ -89,6 +91,7 @@ def _guesses(sides: Sides, pairs: Sequence[Pair]) -> Iterator[str]:
         pair
         for pair in pairs
         if pair not in named and (pair is pairs[0] or type_name(pair.new.type) != "number")
+        if not meanings.RESULT.fits(pair.new)
     ]
     candidates = [*named, *others][:_SURVEYED_COLUMNS]
     values = first_rows(sides.new.table.file, [pair.new.name for pair in candidates])
@@ -166,7 +169,7 @@ class _Survey:
         if not n_rows:
             return 0
         was_unique = self._counts([self._patient])[0].max() == 1
-        if not was_unique and self._share_distinct(key.columns) < 0.9:
+        if not (was_unique or self._tells_rows_apart(key)):
             return 0
         partners = self._partners(key)
         old, agreeing, by_chance = np.flatnonzero(partners >= 0), 0, 0
@@ -181,17 +184,26 @@ class _Survey:
             return max(merit, 0.01)
         return merit if merit > 0.3 else 0
 
+    def _tells_rows_apart(self, key: RowKey) -> bool:
+        """The key must leave few rows to choose from, and their other values nearly always one."""
+        everything = [*key.columns, *(key.tie_breakers or [])]
+        return self._share_distinct(key.columns) >= 0.05 and self._share_distinct(everything) >= 0.9
+
     def _identity(self, key: RowKey, origin: KeyOrigin, counters: list[str]) -> Identity:
         counters = [name for name in counters if name not in key.columns]
+        return Identity(key, origin, None if self._leads_nobody else self._patient, counters)
+
+    @cached_property
+    def _leads_nobody(self) -> bool:
+        """Whether the column that stands in for the patient's is a date, or a site or the like."""
         column = self._sides.pairs[self._patient].new
         is_named = meanings.PATIENT.fits(column) or meanings.IDENTIFYING.fits(column)
-        is_named = is_named and not meanings.SITE.fits(column)
-        is_site = (
-            len(key.columns) > 1
-            and not is_named
-            and self._numbered([self._patient]).max(initial=0) < _FEW_SITES
-        )
-        return Identity(key, origin, None if is_site else self._patient, counters)
+        if pa.types.is_temporal(column.type):
+            return True
+        if is_named and not meanings.SITE.fits(column):
+            return False
+        has_few_values = self._numbered([self._patient]).max(initial=0) < _FEW_SITES
+        return bool(has_few_values) and not self.is_unique([self._patient])
 
     def _key_from(self, start: Sequence[str], counters: Sequence[str]) -> RowKey:
         """A column that loses matches may have changed, or may show that rows really have gone."""
@@ -337,6 +349,8 @@ class _Survey:
         """A column with no telling name must also run in the order of the rows."""
         if name not in self._starts or len(self._starts[name]) < 10:
             return False
+        if self._leads_nobody and meanings.ID.fits(self._sides.pairs[name].new):
+            return False  # It is the patient's.
         if not np.all(np.diff(self._starts[name]) == 1):
             return False
         halves = np.split(as_floats(self._column(name)), [self._n_old])

@@ -42,6 +42,8 @@ PATIENT = Meaning(
 )
 IDENTIFYING = Meaning(r"id|identifier|key|code|no|nr|num|number|uid|uuid", r"id$")
 """It may tell rows apart: a patient's, or any other."""
+ID = Meaning(r"id|identifier", r"id$")
+"""It also stays the same, as a plain number may not."""
 
 COUNTER = Meaning(
     r"sequence (number|no)|row (number|no|id)|line (number|no)",
@@ -84,7 +86,7 @@ STAMP = Meaning(
 FIXED = Meaning(
     r"sex|gender|fe?male|male|race|ethnic(ity)?|arm|treatment group|randomi[sz]ed|randomi[sz]ation"
     r"|birth|dob|born|baseline|pre ?op(erative)?|surgery|surg|operation|enrol(l?ment|led)?|consent"
-    r"|height|weight|bmi|bsa|units?|site|cent(er|re)|hospital",
+    r"|entry|onset|inclusion|height|weight|bmi|bsa|units?|site|cent(er|re)|hospital",
     r"^(trt|trt\d*[pa]n?|(act)?arm(cd)?|brthdtc?)$",
 )
 """It does not change with time."""
@@ -95,7 +97,7 @@ UNIT = Meaning(r"units?")
 
 STATUS = Meaning(
     r"status|state|outcome|disposition|ongoing|completed?|completers?|discontinu[a-z]+|resolved"
-    r"|withdr[a-z]+|events?|stage|phase",
+    r"|withdr[a-z]+|events?|stage|phase|estado|statut|[eé]tat|stato|esito|zustand|desfecho",
     r"(stat|stt|out)$",
 )
 EVENT = Meaning(

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from hvti_assets.arrays import Mask, Rows, from_numpy
@@ -22,10 +23,12 @@ from hvti_assets.review.sample import (
     Numbers,
     Sample,
     Sampled,
+    as_numbers,
     commonest,
     distinct,
 )
 from hvti_assets.review.sides import Age
+from hvti_assets.sources.table import type_name
 
 _FEW_VALUES = 12
 """A column with no more than this is a flag, a grade or a status."""
@@ -34,8 +37,16 @@ _MOST = 0.85
 """The share of the changed cells that a pattern must explain to name them all."""
 _LONGEST_STEP = 400
 """How many days a date may move on between two builds."""
+_DAYS_IN_A_UNIT = (1, 7, 30.44, 365.25)
 _ENOUGH_TO_SHOW = 10
 """How many patients, with as many different old values, make a factor or an amount nobody's."""
+
+_DATE_SPELLINGS = [
+    f"{day_and_month}{year}"
+    for day_and_month in ("%d%b", "%d-%b-", "%d/%m/", "%m/%d/", "%d.%m.", "%d-%m-")
+    for year in ("%y", "%Y")
+]
+_IN_OTHER_ROWS = "are the same ones as before, in other rows"
 
 _ORIGINS = {
     3_653: "SAS's origin and R's",
@@ -217,7 +228,9 @@ def _rewritten(sample: Sample, column: Sampled, tally: Tally) -> Finding:
     if not column.rewritten.any():
         return routine
     cells, rest = _Cells(sample, column, tally, column.rewritten), column.rewritten
-    for pattern in _ROUTINE:
+    if _have_slipped(cells):
+        return Finding("misaligned", f": {cells.counted()} {_IN_OTHER_ROWS}.", "values_rewritten")
+    for pattern in _ROUTINE if cells.steps.any() else []:
         if found := pattern(cells):
             routine, rest = found[0], rest & ~cells.those(found[1])
             break
@@ -233,6 +246,25 @@ def _rewritten(sample: Sample, column: Sampled, tally: Tally) -> Finding:
     if routine.pattern == "corrected" and (merged := _rare_value_recoded(cells)):
         return Finding(merged[0], f": {merged[1]}.", "values_rewritten")
     return routine
+
+
+def _have_slipped(cells: _Cells) -> bool:
+    """Part of a column may move by a row. That can be few cells, and in a sorted column all rise.
+
+    Each cell must get the value of one neighbour, and pass its own to the other.
+    """
+    column = cells.column
+    if len(cells.old) < 2 * FEW_PATIENTS or not cells.sample.is_whole:
+        return False
+    if cells.is_measured and commonest(cells.steps)[1] > len(cells.old) / 2:
+        return False  # Evenly spaced values that rose by one amount look the same.
+    order = np.argsort(cells.sample.rows["old"][: len(cells.rows)], kind="stable")
+    before, after, is_changed = column.before[order], column.after[order], cells.rows[order]
+    for step in (1, -1):
+        fits = (after == np.roll(before, step)) & (before == np.roll(after, -step))
+        if np.mean(fits[is_changed]) >= _MOST:
+            return True
+    return False
 
 
 def _many(cells: _Cells) -> _Cells | None:
@@ -368,7 +400,9 @@ def _is_left_in_time(cells: _Cells, value: float, is_named: bool, most: float) -
     column, leaving = cells.column, cells.old == value
     n_leaving, goals = np.count_nonzero(leaving), distinct(cells.new[leaving])
     n_returning = np.count_nonzero((cells.new == value) & np.isin(cells.old, goals))
-    if n_returning > n_leaving / 2 or _is_event(column, value):
+    n_at_goals = np.count_nonzero(np.isin(column.before, goals))
+    have_changed_places = n_returning >= max(FEW_PATIENTS, n_at_goals / 2)
+    if n_returning > n_leaving / 2 or have_changed_places or _is_event(column, value):
         return False
     is_known = np.isin(goals, cells.old_values).any()
     share = n_leaving / np.count_nonzero(column.before == value)
@@ -377,16 +411,30 @@ def _is_left_in_time(cells: _Cells, value: float, is_named: bool, most: float) -
     staying = np.mean(column.after == value)
     if is_known and n_starting >= 3 and staying < n_starting / len(column.added) / 2:
         return True
+    is_a_status_flag = cells.is_named(meanings.STATUS) and not cells.is_named(meanings.OPEN)
+    if is_a_status_flag and _is_a_one_that_goes(cells, value):
+        return False
     if is_named:
         return bool(share <= most or len(goals) > 1 or n_leaving < FEW_PATIENTS)
     return bool(is_known and share <= (0.6 if len(goals) > 1 else most))
 
 
+def _is_a_one_that_goes(cells: _Cells, value: float) -> bool:
+    """In a status of 0 and 1 with no labels, 1 is the event unless new rows start there."""
+    column = cells.column
+    if column.word(value) != "1" or list(cells.old_values) != [0, 1]:
+        return False
+    starts_there = len(column.added) and np.mean(column.added == 1) > np.mean(column.before == 1)
+    return not (starts_there or cells.is_named(meanings.NO_EVENT))
+
+
 def _grew(cells: _Cells) -> _Routine:
     """Follow-up rises by amounts that do not depend on the old values, and not for everyone."""
-    column, is_named = cells.column, meanings.grows(cells.column.column)
-    if column.kind == "text" or meanings.is_fixed(column.column):
+    column = cells.column
+    if column.kind == "text" or meanings.is_fixed(column.column) or _is_a_date_of_death(column):
         return None
+    runs_to_a_cut_off = _runs_to_a_cut_off(cells)
+    is_named = meanings.grows(column.column) or runs_to_a_cut_off
     fits = cells.steps > 0
     if column.kind == "date":
         is_late = cells.new >= np.percentile(cells.old_values, 75)
@@ -394,7 +442,8 @@ def _grew(cells: _Cells) -> _Routine:
         fits &= (cells.steps <= _LONGEST_STEP) | (is_late & is_soon)
     if np.mean(fits) < (0.6 if is_named else _MOST):
         return None
-    if cells.share >= 0.97 and not (is_named and cells.is_named(meanings.STAMP)):
+    is_a_stamp = is_named and cells.is_named(meanings.STAMP)
+    if cells.share >= 0.97 and not (is_a_stamp or runs_to_a_cut_off):
         by_one_amount = np.mean(np.isclose(cells.steps, np.median(cells.steps))) >= 0.97
         if not is_named and (by_one_amount or len(cells.old) >= 30):
             return None
@@ -408,10 +457,37 @@ def _grew(cells: _Cells) -> _Routine:
         leaps = cells.those(cells.steps > 5 * np.percentile(cells.steps[fits], 75))
         if where := cells.sample.confined(leaps, column.had, column.name):
             fits &= ~where.inside[cells.rows]
-    words = (
-        f" grew in {count(cells.tally.rose or cells.tally.rewritten, 'row')}, as follow-up does."
-    )
-    return Finding("grew", words), fits
+    return _grown(cells), fits
+
+
+def _grown(cells: _Cells) -> Finding:
+    rows = count(cells.tally.rose or cells.tally.rewritten, "row")
+    return Finding("grew", f" grew in {rows}, as follow-up does.")
+
+
+def _is_a_date_of_death(column: Sampled) -> bool:
+    """The living have none. One that all have is the day on which follow-up ended."""
+    is_named = column.kind == "date" and meanings.DEATH.fits(column.column)
+    return is_named and not meanings.grows(column.column) and bool(np.mean(column.had) < 0.9)
+
+
+def _runs_to_a_cut_off(cells: _Cells) -> bool:
+    """Know follow-up whatever its name: a date that moves on from its last day, and its times."""
+    column = cells.column
+    if column.kind == "date":
+        return _leaves_its_last_day(column)
+    if cells.share == 1 or len(cells.old_values) <= _FEW_VALUES:  # A stamp changes in all rows too.
+        return False
+    for date in (one for one in cells.sample.at_hand() if one.kind == "date"):
+        if np.array_equal(date.rewritten & column.had, cells.rows) and _leaves_its_last_day(date):
+            days = (date.after - date.before)[cells.rows]
+            fits = (np.isclose(cells.steps * unit, days, rtol=0.05) for unit in _DAYS_IN_A_UNIT)
+            return any(np.mean(one) >= _MOST for one in fits)
+    return False
+
+
+def _leaves_its_last_day(date: Sampled) -> bool:
+    return bool(np.mean(date.before[date.rewritten] == np.nanmax(date.old)) >= _MOST)
 
 
 def _is_like_follow_up(cells: _Cells) -> bool:
@@ -419,6 +495,8 @@ def _is_like_follow_up(cells: _Cells) -> bool:
     if cells.n_patients < 3 or (
         len(cells.old_values) <= _FEW_VALUES / 2 and not _is_a_count(cells)
     ):
+        return False
+    if cells.is_named(meanings.ID):
         return False
     if cells.is_named(meanings.AGE) and (cells.share > 0.35 or np.median(cells.steps) > 1):
         return False
@@ -492,7 +570,29 @@ def _measured_again(cells: _Cells) -> _Routine:
     return Finding("moved_on", words), np.ones(len(cells.old), bool)
 
 
-_ROUTINE: list[Callable[[_Cells], _Routine]] = [_stamp, _status, _grew, _measured_again]
+def _grew_as_text(cells: _Cells) -> _Routine:
+    """A last-seen date may be text, such as 01APR91. Any spelling in which it has grown will do."""
+    words = cells.column.words
+    if words is None or type_name(words.type) != "text":
+        return None
+    if not cells.is_named(meanings.FOLLOW_UP, meanings.RECENT):
+        return None
+    for spelling in _DATE_SPELLINGS:
+        times = pc.strptime(words, spelling, "s", error_is_null=True)
+        days = as_numbers(times)[1]
+        steps = days[cells.new.astype(int)] - days[cells.old.astype(int)]
+        if np.mean(fits := (steps > 0) & (steps <= _LONGEST_STEP)) >= _MOST:
+            return _grown(cells), fits
+    return None
+
+
+_ROUTINE: list[Callable[[_Cells], _Routine]] = [
+    _stamp,
+    _grew_as_text,
+    _status,
+    _grew,
+    _measured_again,
+]
 
 
 # The patterns that rewrite the past. Each returns its name and its words.
@@ -504,7 +604,8 @@ def _exchanged(cells: _Cells) -> _Rewrite:
     column = cells.column
     if len(distinct(cells.new)) < 5:  # Flags agree by chance.
         return None
-    rows = np.flatnonzero(cells.rows)[:200]
+    rows = np.flatnonzero(cells.rows)
+    rows = rows[:: len(rows) // 200 + 1]
     for other in cells.sample.at_hand():
         if other is column or other.kind != column.kind:
             continue
@@ -578,6 +679,8 @@ def _offset(cells: _Cells) -> _Rewrite:
     if is_date:
         span = _amount(size, "day") if size >= 1 else _amount(size * 24, "hour")
         words = f"moved {span} {'later' if amount > 0 else 'earlier'}"
+    elif pa.types.is_temporal(cells.column.column.type):
+        words = f"{_way(amount)} by {_amount(size, 'second')}"
     else:
         words = f"{_way(amount)} by {_figure(size)}"
     if gap := _ORIGINS.get(round(size)):
@@ -598,7 +701,7 @@ def _rescaled(cells: _Cells) -> _Rewrite:
             fits = np.abs(cells.new / cells.old - factor) <= 0.25 * min(
                 abs(factor), abs(factor - 1)
             )
-    if np.mean(fits) < (_MOST if is_exact else 0.7) or factor == 0:
+    if np.mean(fits) < (_MOST if is_exact else 0.7) or factor == 0 or abs(factor - 1) < 1e-9:
         return None
     verb, size = ("divided", 1 / factor) if abs(factor) < 0.4 else ("multiplied", factor)
     by = _figure(size) if is_exact else f"about {_figure(size, 2)}"
@@ -645,7 +748,7 @@ def _misaligned(cells: _Cells) -> _Rewrite:
         is_same = are_spread_alike and np.std(cells.steps) > np.std(cells.old)
     if not is_same or (cells.column.kind != "text" and not 0.1 < np.mean(cells.steps > 0) < 0.9):
         return None
-    return "misaligned", f"{cells.counted()} are the same ones as before, in other rows"
+    return "misaligned", f"{cells.counted()} {_IN_OTHER_ROWS}"
 
 
 def _without_a_name(cells: _Cells) -> _Rewrite:

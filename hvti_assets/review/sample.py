@@ -192,7 +192,8 @@ class Sample:
         if self.patient is None:
             return int(np.count_nonzero(rows))
         patients = self[self.patient].old if age == "old" else self[self.patient].new
-        return len(np.unique(patients[: len(rows)][rows]))
+        # A column that was only guessed to be the patient's says nothing where it is missing.
+        return len(np.unique(patients[: len(rows)][rows], equal_nan=self.knows_patients))
 
     # Groups
 

@@ -151,3 +151,39 @@ def test_a_late_visit_is_added_though_corrected_dates_speak_for_the_visit_s_numb
     review = reviewed(numbered(old), numbered(pd.concat([new, late])), key=())
     assert (review.renumbered, review.cells_changed) == (["n"], {})
     assert (review.rows_added, review.rows_removed) == (5, 4)
+
+
+def line_list(n_rows):
+    """The cases that were reported first, with no id, in the order of their regions."""
+    random = np.random.default_rng(4)
+    cases = pd.DataFrame(
+        {
+            "status": np.where(random.random(900) < 0.3, "dead", "alive"),
+            "region": random.choice(list("NESW"), 900),
+            "sex": random.choice(list("FM"), 900),
+            "group": random.choice(list("abc"), 900),
+            "onset": pd.to_datetime(np.sort(random.integers(19_000, 19_100, 900)), unit="D"),
+            "age": random.integers(1, 90, 900),
+        }
+    )
+    return cases[:n_rows].sort_values("region", kind="stable", ignore_index=True)
+
+
+def test_a_line_list_with_no_id_is_matched_by_a_date_and_never_by_its_status():
+    old, new = line_list(800), line_list(900)
+    old.loc[old.index % 2 == 0, "status"] = "alive"
+    review = reviewed(old, new, [])
+    assert counts(review)[:2] == (100, 0) and not review.alarming
+    assert "onset" in review.matched_by and not {"status", "age"} & set(review.matched_by)
+
+
+def test_a_line_list_with_no_id_shows_a_recoded_column():
+    new = line_list(900).assign(sex=lambda d: d.sex.map({"F": "M", "M": "F"}))
+    (alarm,) = reviewed(line_list(800), new, []).alarms
+    assert alarm.startswith("sex: recoded")
+
+
+@pytest.mark.parametrize(("name", "is_held"), [("id", True), ("no", False)])
+def test_a_line_list_may_renumber_its_rows_and_not_its_ids(name, is_held):
+    old, new = (line_list(n).assign(**{name: range(1, n + 1)}) for n in (800, 900))
+    assert reviewed(old, new, []).alarming == is_held

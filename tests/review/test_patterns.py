@@ -5,6 +5,7 @@ from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from hvti_assets.review import sample
@@ -363,3 +364,118 @@ def test_a_constant_that_is_rescaled_is_no_stamp(then, now, is_held):
 def test_a_key_that_has_lost_digits_is_held(key):
     old = cohort().assign(id=[10**17 + 100_003 * n + 1 for n in range(N)])
     assert after(old, key, id=old.id.astype(float)).alarm_names == ["column_retyped"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("column", ["mass", "start"])
+def test_a_few_cells_that_slipped_by_a_row_are_held(column, step):
+    old = cohort().sort_values("start", ignore_index=True)
+    slipped = old[column].shift(step).where(old.index.isin(range(100, 118)), old[column])
+    (record,) = after(old, **{column: slipped}).columns
+    assert (record.pattern, record.routine) == ("misaligned", False) and record.changed < N / 10
+
+
+def test_rows_that_are_corrected_to_agree_with_their_neighbours_have_not_slipped():
+    right = cohort(400).sort_values("site", ignore_index=True)
+    old = right.assign(site=right.site.mask(right.index % 25 == 7, right.site[::-1].to_numpy()))
+    (record,) = after(old, site=right.site).columns
+    assert record.pattern == "corrected" and record.changed >= 10
+
+
+def followed_to(cut_off):
+    """Nearly all are still followed, and no name says which columns are the follow-up."""
+    table = cohort().assign(dead=lambda d: (d.index < 3) * 1.0)
+    table["v1"] = [date(2023, 1, 1) if dead else cut_off for dead in table.dead]
+    return table.assign(v2=[days.days / 365.25 for days in table.v1 - table.start])
+
+
+def test_follow_up_to_a_cut_off_passes_though_few_have_left():
+    old, new = followed_to(date(2024, 1, 1)), followed_to(date(2024, 2, 1))
+    review = reviewed(old, new)
+    assert [record.pattern for record in review.columns] == ["grew", "grew"]
+    assert not review.alarming
+    review = reviewed(old, new.assign(mass=new.mass + 5))
+    assert review.alarms == ["mass: all 200 values rose by 5."]
+    for name, values in ("dead", 1.0), ("mass", new.mass + 5 * (1 - new.dead)):
+        assert reviewed(old, new.assign(**{name: values})).alarms[0].startswith(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "is_for_all", "is_held"),
+    [("death_dt", False, True), ("death_dt", True, False), ("entry_dt", True, True)],
+)
+def test_a_date_of_death_or_of_entry_does_not_grow(name, is_for_all, is_held):
+    dates = cohort().start.where(is_for_all | (np.arange(N) % 4 == 0))
+    later = [None if pd.isna(day) else day + timedelta(200) for day in dates]
+    old = cohort().assign(**{name: dates})
+    assert after(old, **{name: dates.mask(old.index < 100, later)}).alarming == is_held
+
+
+@pytest.mark.parametrize("spelling", ["%d%b%y", "%d-%b-%Y", "%m/%d/%y", "%d.%m.%Y"])
+def test_a_last_seen_date_may_grow_as_text_and_not_be_shuffled(spelling):
+    def spelled(dates):
+        return pd.Series([day.strftime(spelling).upper() for day in dates])
+
+    old = cohort().assign(last_seen=lambda d: spelled(d.start))
+    review = after(old, last_seen=spelled(moved(old.start, 45)).where(old.flag == 0, old.last_seen))
+    assert review.columns[0].pattern == "grew" and not review.alarming
+    assert after(old, last_seen=old.last_seen[::-1].to_numpy()).alarming
+
+
+def test_a_status_that_is_inverted_or_undone_has_not_moved_on():
+    old = cohort().assign(fustat=lambda d: (d.index % 4 > 0) * 1.0)
+    (alarm,) = after(old, fustat=1 - old.fustat).alarms
+    assert alarm == "fustat: recoded in all 200 rows; its two values changed places."
+    undone = old.assign(fustat=old.fustat.mask(old.index < 60, 0))
+    assert reviewed(old, undone).alarm_names == ["values_rewritten"]
+    starting_at_one = cohort(N + 10)[N:].assign(fustat=1.0)
+    assert not reviewed(old, pd.concat([undone, starting_at_one])).alarming
+
+
+def test_a_column_is_not_said_to_be_another_for_its_first_rows_alone():
+    old = cohort(1000).assign(zero=0.0)
+    review = after(old, mass=old.mass.sort_values().to_numpy() * (old.index >= 300))
+    assert review.columns[0].pattern == "rewritten"
+
+
+def with_new_rows(table, **changes):
+    return reviewed(table[:N], pd.concat([table[:N], table[N:].assign(**changes)]))
+
+
+def test_new_rows_under_the_wrong_headings_are_held_and_a_new_site_is_not():
+    table = cohort(N + 20)
+    review = with_new_rows(table, site=table.term[N:], term=table.site[N:])
+    assert "site: the new rows' values are like those that term had." in review.alarms
+    assert not with_new_rows(table, site="Z").alarming
+
+
+def test_new_rows_may_lack_an_outcome_and_not_their_age():
+    table = cohort(N + 20).rename(columns={"mass": "age"})
+    assert with_new_rows(table, age=np.nan).alarm_names == ["values_shifted"]
+    assert not with_new_rows(table, other=np.nan).alarming
+
+
+def test_a_new_year_of_surgery_is_no_other_coding():
+    table = cohort(N + 20).assign(surgery_year=lambda d: 2020 + d.index % 4)
+    assert not with_new_rows(table, surgery_year=2024).alarming
+
+
+def test_rows_with_no_value_in_a_guessed_id_are_not_one_patient():
+    old = cohort(1000).rename(columns={"id": "label"})
+    old.insert(0, "local_id", [f"L{row}" if row < 700 else None for row in old.index])
+    old["term"] = [f"Term {row % 300}" if row < 990 else "Sténose" for row in old.index]
+    review = reviewed(old, old.replace("Sténose", "StÃ©nose"), ["local_id", "label"])
+    assert review.columns[0].pattern == "recoded" and review.alarming
+
+
+def test_whole_numbers_too_long_for_a_float_are_no_stamp():
+    old = [2**62 + row for row in range(60)]
+    assert column_reviewed(old, [number + 7 for number in old]).alarming
+
+
+def test_a_long_label_leaves_room_for_what_happened():
+    label = {"label": "A very long label " * 14}
+    old, new = (pa.table({"id": range(N), "x": cohort().mass * by}) for by in (1, 2))
+    schema = old.schema.set(1, old.schema.field(1).with_metadata(label))
+    (alarm,) = reviewed(old.cast(schema), new.cast(schema)).alarms
+    assert alarm.endswith("…): all 200 values were multiplied by 2.") and len(alarm) < 120
