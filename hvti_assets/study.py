@@ -488,13 +488,15 @@ class Study:
             return warn_of_failures(tallied(verify_mirror(self._mirror.address, None, bar)))
         return warn_of_failures(verify_with_mirror(self.root, deep, bar))
 
-    def review(self, name: str = MAIN) -> Review:
+    def review(self, name: str = MAIN, *, delivery: str | None = None) -> Review:
         """Say what a dataset's working file changes, against its current version.
 
         Nothing is written in the study.
 
         Args:
             name: A dataset. Or an analysis set, for what its parent's working file would do to it.
+            delivery: One of several files that wait in the inbox. Default: the first that is not
+                held, or else the first.
 
         Raises:
             HvtiError: The file is absent, or cannot be read exactly.
@@ -504,7 +506,7 @@ class Study:
             []
         """
         study = self._own_folder("has no working file to review")
-        return review_named(study, name, bar)
+        return review_named(study, name, bar, delivery)
 
     def keys(self) -> Records[KeyRecord]:
         """Find a key for each registered dataset that declares none. It prints as YAML to paste.

@@ -286,11 +286,17 @@ def _show(out: Output, report: Review, wanted: _Wanted) -> None:
 
 @click.command()
 @click.argument("name", required=False)
+@click.option("--delivery", metavar="FILE", help="Which of NAME's files, if several are waiting.")
 @_out_option
 @open_option
 @study_or_master_command
 def review(
-    out: Output, study: Study | Master, name: str | None, file: Path | None, must_open: bool
+    out: Output,
+    study: Study | Master,
+    name: str | None,
+    delivery: str | None,
+    file: Path | None,
+    must_open: bool,
 ) -> None:
     """Show what a rebuild changed, writing nothing. With no NAME, all that is waiting.
 
@@ -300,18 +306,22 @@ def review(
 
     wanted = _Wanted.checked(file, must_open)
     with keeping_conversions() if file or must_open else nullcontext():
-        _review(out, study, name, wanted)
+        _review(out, study, name, delivery, wanted)
 
 
-def _review(out: Output, study: Study | Master, name: str | None, wanted: _Wanted) -> None:
+def _review(
+    out: Output, study: Study | Master, name: str | None, delivery: str | None, wanted: _Wanted
+) -> None:
     from hvti_assets.master import Master
     from hvti_assets.registry.layout import MASTER_NAME, find_place
     from hvti_assets.review.page import Unreviewed
 
+    if delivery and (isinstance(study, Master) or not name):
+        raise click.UsageError("--delivery is for one dataset of a study. Give its NAME.")
     if isinstance(study, Master):
         return _show(out, study.review(), wanted)
     if name:
-        return _show(out, study.review(name), wanted)
+        return _show(out, study.review(name, delivery=delivery), wanted)
     names = study.reviewable()
     if wanted.cells_file and len(names) != 1:
         raise click.UsageError("--out is for one dataset, unless it is a .html. Give its NAME.")

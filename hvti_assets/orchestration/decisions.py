@@ -144,8 +144,8 @@ def _update(context: dg.OpExecutionContext, folder: Folder, request: Request) ->
         try:
             with file_errors("finish"):
                 item = item.reread()
-                if _is_due(item) and _make(context, item, request).stopped:
-                    stops.append(f"{item.name} is held.")
+                if _is_due(item) and (stopped := _make(context, item, request).stopped):
+                    stops.append(f"{item.name} is held: {stopped.brief}")
         except HvtiError as error:
             stops.append(str(error))
     needs = list(_needs(items[0].root, request) if items else [])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
+from shlex import quote
 from typing import Any
 
 import dagster as dg
@@ -67,7 +68,8 @@ def review_verdict(
         summary.append(_at_a_terminal(table))
     elif link and any(HOLDS_WITHDRAWN in alarm for one in alarming for alarm in one.alarms):
         link, brief = link._replace(is_advised=False), f"Withdrawn data. {after_withdrawal(table)}"
-        summary.append(f"{after_withdrawal(table)} Only if the withdrawal was a mistake:")
+        summary.append(f"{after_withdrawal(table)} Accept it only if the withdrawal was a mistake.")
+    command = table.review_command + (f" --delivery {quote(first.new)}" if later else "")
     return Verdict(
         False,
         " ".join(summary),
@@ -76,7 +78,7 @@ def review_verdict(
         _other_changes(first),
         severe=is_held,
         reviews=tuple(str(review.id) for review in (*own, *alongside)),
-        listing=_listing(table, first, alarms),
+        listing=_listing(command, first, alarms),
         brief=brief,
         link=link,
     )
@@ -141,7 +143,7 @@ def _alarms(own: Review, alarming: Sequence[Review]) -> list[str]:
     return [sentence for turn in zip_longest(*kinds.values()) for sentence in turn if sentence]
 
 
-def _listing(table: Table, review: Review, alarms: Sequence[str]) -> list[str]:
+def _listing(command: str, review: Review, alarms: Sequence[str]) -> list[str]:
     def shown(sentences: Sequence[str], most: int, noun: str, label: str = "") -> list[str]:
         lines = [label + inert(shortened(one, _LONGEST_SENTENCE)) for one in sentences[:most]]
         if len(sentences) > most:
@@ -162,7 +164,7 @@ def _listing(table: Table, review: Review, alarms: Sequence[str]) -> list[str]:
         listed = [*lines, *shown(sentences, most, "change"), *sets]
         if sum(math.ceil(len(line) / _LINE_WIDTH) for line in listed) <= _LISTED_LINES:
             break
-    return [*listed, inert(f"All of it, with pictures: `{table.review_command} --open`")]
+    return [*listed, inert(f"All of it, with pictures: `{command} --open`")]
 
 
 def _other_changes(review: Review) -> dict[str, dg.MetadataValue[Any]]:

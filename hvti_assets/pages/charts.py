@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable
-from datetime import date, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,8 @@ _OLD, _NEW, _SAME = "#c9ced6", "#0b63b6", "#8a929e"
 _BINS = 30
 _MOST_POINTS = 200
 _YEARS_IN_REACH = 200
-_FIRST_DAY = date(1970, 1, 1)
+_DAYS_WITH_HOURS = 4
+_FIRST_DAY = datetime(1970, 1, 1)
 
 _STYLE: dict[Any, object] = {
     "svg.fonttype": "none",
@@ -85,16 +86,19 @@ def old_against_new(old: Numbers, new: Numbers, is_date: bool) -> str:
 def _mark(axis: Axis, is_date: bool) -> None:
     low, high = axis.get_view_interval()
     has_calendar = is_date and high - low > 60 and max(-low, high) < _YEARS_IN_REACH * 365
-    axis.set_major_locator(MaxNLocator(4 if is_date else 6))
+    is_wide = is_date or max(-low, high) >= 1e5
+    axis.set_major_locator(MaxNLocator(3 if is_wide else 6))
     if has_calendar:
         calendar = AutoDateLocator(minticks=2, maxticks=4)  # type: ignore[no-untyped-call]
         axis.set_major_locator(calendar)
-    axis.set_major_formatter(lambda value, _: _day(value) if is_date else f"{value:,.8g}")
+    has_hours = high - low < _DAYS_WITH_HOURS
+    axis.set_major_formatter(lambda at, _: _day(at, has_hours) if is_date else f"{at:,.13g}")
 
 
-def _day(days: float) -> str:
+def _day(days: float, with_hours: bool) -> str:
     try:
-        return str(_FIRST_DAY + timedelta(days))
+        moment = _FIRST_DAY + timedelta(days)
+        return f"{moment.date()}\n{moment:%H:%M}" if with_hours else str(moment.date())
     except OverflowError:
         return "beyond 9999" if days > 0 else "before year 1"
 

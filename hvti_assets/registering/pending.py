@@ -1,10 +1,10 @@
 """What waits to be registered for a table, and its review."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission
+from hvti_assets.errors import HvtiError, file_errors, is_lack_of_permission, listing
 from hvti_assets.masters.snapshots import MasterTable
 from hvti_assets.progress import Progress, quiet
 from hvti_assets.registering.arrivals import Arrival, QueryArrival
@@ -123,32 +123,48 @@ def notice_for_a_reader(table: Table) -> str | None:
 # Reviewing what waits against the current version
 
 
-def review_table(table: Table, progress: Progress) -> Review:
-    """Review the next thing that registering or snapshotting would take. Nothing is written."""
+def review_table(table: Table, progress: Progress, delivery: str | None = None) -> Review:
+    """Review a delivery, by default the next that registering would take. Nothing is written."""
     if table.dataset:
         _require_reviewable(table.dataset)
     with file_errors(f"read {table.deliveries[-1].label if table.deliveries else table.name}"):
         waiting = arrivals(table, pending(table, "hash", progress).files)
-        if not waiting:
+        if not (waiting or delivery):
             latest = arrival_of(table)
             return _unchanged(latest) if table.current else review_arrival(latest, progress)
-        unheld = (arrival for arrival in waiting if not why_held(arrival))
-        arrival = next(unheld, waiting[-1])
+        arrival = _chosen(table, waiting, delivery)
+        arrival.gate = arrival.gate._replace(
+            find_held=lambda: [other.name for other in _in_its_zip(arrival) if why_held(other)],
+            also_waiting=[other.label for other in waiting if other is not arrival],
+        )
         with ExitStack() as stack:
             if isinstance(arrival, FileArrival):
+                referred = set(map(canonical, arrival.dataset.rules.references.values()))
                 arrival.alongside = {
                     other.name: stack.enter_context(open_arrival(other, progress))[0]
-                    for other in _referred_to_in_its_zip(arrival)
+                    for other in _in_its_zip(arrival, referred)
                 }
             return review_arrival(arrival, progress)
 
 
-def review_named(study: StudyFolder, name: str, progress: Progress) -> Review:
+def _chosen(table: Table, waiting: Sequence[Arrival], delivery: str | None) -> Arrival:
+    if delivery is None:
+        return next((arrival for arrival in waiting if not why_held(arrival)), waiting[0])
+    if named := [arrival for arrival in waiting if arrival.label == delivery]:
+        return named[0]
+    labels = listing([arrival.label for arrival in waiting])
+    advice = f"Name one that is: {labels}." if waiting else "`hvti status` shows what is."
+    raise HvtiError(f"{delivery} is not waiting for {table.name}. {advice}")
+
+
+def review_named(
+    study: StudyFolder, name: str, progress: Progress, delivery: str | None = None
+) -> Review:
     """Review a dataset. For an analysis set, keep of its parent's review what bears on the set."""
     if name.lower() not in study.config.analysis_sets:
-        return review_table(table_of(study, study.dataset(name)), progress)
+        return review_table(table_of(study, study.dataset(name)), progress, delivery)
     declared = declared_set(study, name)
-    review = review_table(table_of(study, declared.parent), progress)
+    review = review_table(table_of(study, declared.parent), progress, delivery)
     review.narrow_to_set(declared.name)
     return review
 
@@ -164,15 +180,14 @@ def _require_reviewable(dataset: Dataset) -> None:
         )
 
 
-def _referred_to_in_its_zip(arrival: FileArrival) -> list[FileArrival]:
-    study = arrival.study
-    if not arrival.delivery.is_one_of_several:
+def _in_its_zip(arrival: Arrival, names: Container[str] | None = None) -> list[FileArrival]:
+    """Return the other tables of its zip or workbook, or those of them that have these names."""
+    if not (isinstance(arrival, FileArrival) and arrival.delivery.is_one_of_several):
         return []
-    referred = set(map(canonical, arrival.dataset.rules.references.values())) - {arrival.name}
     return [
-        FileArrival(study, dataset, delivery)
-        for dataset in study.datasets.values()
-        if dataset.name in referred
+        FileArrival(arrival.study, dataset, delivery)
+        for dataset in arrival.study.datasets.values()
+        if dataset.name != arrival.name and (names is None or dataset.name in names)
         for delivery in dataset.deliveries
         if delivery.path == arrival.delivery.path
     ]

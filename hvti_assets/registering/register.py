@@ -44,7 +44,7 @@ def register_each(study: StudyFolder, names: Sequence[str], request: Request) ->
     wanted = {study.dataset(name).name for name in names}
     study = tidied(study)
     chosen = [d for d in study.datasets.values() if d.name in wanted or not (names or d.is_retired)]
-    if len(wanted) == 1 and len(chosen[0].deliveries) == 1:
+    if len(wanted) == 1:
         request = request.for_one_review()
     jobs: list[Job] = []
     unconverted = _Unconverted(study, request)

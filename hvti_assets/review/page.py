@@ -11,6 +11,7 @@ from hvti_assets.pages import page
 from hvti_assets.review.findings import Findings
 from hvti_assets.review.wording import (
     IF_NORMAL,
+    also_waiting,
     describe_sizes,
     details,
     what_is_compared,
@@ -69,7 +70,7 @@ def page_of(
     listed = [
         _Listed(
             one.dataset,
-            _verdict(one, _alongside(one, reviews))[0],
+            _verdict(one, [other.dataset for other in _alongside(one, reviews)])[0],
             describe_sizes(one),
             place if one.changed else None,
             one.alarming,
@@ -80,7 +81,10 @@ def page_of(
         "review",
         title=title or f"Review of {reviews[0].dataset}",
         listed=[*listed, *(_Listed(*other) for other in others)] if title else [],
-        sections=[(_section(one, _alongside(one, shown)), _pictured(one, limits)) for one in shown],
+        sections=[
+            (_section(one, _alongside(one, shown), is_alone=title is None), _pictured(one, limits))
+            for one in shown
+        ],
     )
 
 
@@ -105,7 +109,10 @@ def _alongside(review: Findings, reviews: Sequence[Findings]) -> list[Findings]:
     return [one for one in others if one.gate and one.gate.delivery == delivery]
 
 
-def _section(review: Findings, alongside: Sequence[Findings]) -> dict[str, object]:
+def _section(review: Findings, alongside: Sequence[Findings], is_alone: bool) -> dict[str, object]:
+    held = [one.dataset for one in alongside]
+    if is_alone and review.gate and review.changed:
+        held = review.gate.find_held()
     names = ("name", "rows_old", "rows_new", "entered", "left", "events_old", "events_new")
     headings = (
         "Set",
@@ -120,10 +127,10 @@ def _section(review: Findings, alongside: Sequence[Findings]) -> dict[str, objec
     return {
         "name": review.dataset,
         "compared": what_is_compared(review),
-        "verdict": ". ".join(filter(None, _verdict(review, alongside))) + ".",
+        "verdict": ". ".join(filter(None, _verdict(review, held))) + ".",
         "alarms": review.alarms,
         "summary": describe_sizes(review),
-        "steps": list(_steps(review, alongside)),
+        "steps": list(_steps(review, alongside, held)),
         "sets": Grid(headings, sets),
         "broken": [one.error for one in review.sets if one.error],
         "n_cells": sum(review.cells_changed.values()),
@@ -131,8 +138,8 @@ def _section(review: Findings, alongside: Sequence[Findings]) -> dict[str, objec
     }
 
 
-def _verdict(review: Findings, alongside: Sequence[Findings]) -> tuple[str, str]:
-    """Return a word, and what it means."""
+def _verdict(review: Findings, held: Sequence[str]) -> tuple[str, str]:
+    """Return a word, and what it means. `held` are other tables of its delivery."""
     if not review.changed:
         return "Unchanged", ""
     if review.key_fault:
@@ -141,21 +148,26 @@ def _verdict(review: Findings, alongside: Sequence[Findings]) -> tuple[str, str]
         return ("Alarming", "") if review.alarming else ("No alarm", "")
     if review.alarming:
         return "Held", "A person must decide"
-    if alongside:
-        return "No alarm", f"It waits for {listing([one.dataset for one in alongside], 3)}"
+    if held:
+        return "No alarm", f"It waits for {listing(held, 3)}"
     return "No alarm", "" if review.gate.delivery else "It can be registered"
 
 
-def _steps(review: Findings, alongside: Sequence[Findings]) -> Iterator[_Step]:
+def _steps(review: Findings, alongside: Sequence[Findings], held: Sequence[str]) -> Iterator[_Step]:
     gate = review.gate
     if gate is None or not review.changed:
         return
     if review.set:
         yield _Step(f"Its effect on sets other than {review.set} is not shown here.")
+    if others := also_waiting(review):
+        yield _Step(others)
     if gate.delivery:
         yield _Step(f"The changed tables of {gate.delivery} are registered together, or none is.")
     if faulty := [one.dataset for one in (review, *alongside) if one.key_fault]:
         yield _Step(f"Mend the build of {listing(faulty, 3)}, or the key that is declared for it.")
+        return
+    if held and not alongside:
+        yield _Step("To see them all, and how to accept them:", "hvti review --open")
         return
     accept = " ".join([gate.command, *(f"--accept {one.id}" for one in (review, *alongside))])
     if alongside:

@@ -1,5 +1,6 @@
 """The values that a review's page shows: pictures of columns, and some cells and rows."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -7,20 +8,20 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from hvti_assets.arrays import Rows, Values, as_text, is_missing
+from hvti_assets.arrays import Rows, Values, as_text, contiguous, is_missing
 from hvti_assets.errors import count
 from hvti_assets.pages import charts
 from hvti_assets.results import ColumnRecord
 from hvti_assets.review.changed_data import ChangedCells, ChangedData
 from hvti_assets.review.matching import Matching
-from hvti_assets.review.sample import Sample, Sampled, distinct
+from hvti_assets.review.sample import INFINITE, Numbers, Sample, Sampled, as_numbers, distinct
 from hvti_assets.review.sides import Age, Sides
 from hvti_assets.review.streaming import pick_rows
 from hvti_assets.tables import Grid
 
 _FEW_VALUES = 12
 """A number with no more is shown as categories, and no more categories than this are listed."""
-_LONGEST_TEXT = 120
+_LONGEST_TEXT, _KEPT_END = 120, 30
 
 
 class Limits(NamedTuple):
@@ -153,15 +154,23 @@ def _draw(card: Card, column: Sampled, is_matched: bool) -> None:
     if column.kind == "text" or n_values <= _FEW_VALUES:
         card.moves, card.categories = _moves(column), _categories(column)
         return
+    old, new = _finite(column.old), _finite(column.new)
+    n_matched = len(column.before)
     if is_matched and card.pattern is None and len(column.added):
-        svg = charts.before_and_after(column.old, column.added, ("Old rows", "New rows"), is_date)
+        svg = charts.before_and_after(old, new[n_matched:], ("Old rows", "New rows"), is_date)
         card.charts.append(Chart("The new rows beside the old", svg))
     else:
-        svg = charts.before_and_after(column.old, column.new, ("Before", "After"), is_date)
+        svg = charts.before_and_after(old, new, ("Before", "After"), is_date)
         card.charts.append(Chart("Before and after", svg))
-    if column.rewritten.any():
-        svg = charts.old_against_new(column.before, column.after, is_date)
+    before, after = old[:n_matched], new[:n_matched]
+    if np.any(column.rewritten & ~np.isnan(before + after)):
+        svg = charts.old_against_new(before, after, is_date)
         card.charts.append(Chart("Old against new, for each row", svg))
+
+
+def _finite(values: Numbers) -> Numbers:
+    """An infinite value would leave no room on the axis for the others."""
+    return np.where(np.abs(values) < INFINITE, values, np.nan)
 
 
 def _numbered(column: Sampled) -> tuple[Rows, Rows, Rows]:
@@ -223,10 +232,20 @@ def _spelled(values: Values) -> list[str | None]:
     texts = [str(text) for text in as_text(values).to_pylist()]
     if pa.types.is_timestamp(values.type):
         texts = [text.replace(".000000000", "").replace(".000000", "") for text in texts]
-    cut = (text[:_LONGEST_TEXT] + "…" * (len(text) > _LONGEST_TEXT) for text in texts)
+    if pa.types.is_duration(values.type):
+        texts = [f"{seconds:.15g} s" for seconds in as_numbers(contiguous(values))[1]]
     return [
-        None if missing else text for text, missing in zip(cut, is_missing(values), strict=True)
+        None if missing else _visible(text)
+        for text, missing in zip(texts, is_missing(values), strict=True)
     ]
+
+
+def _visible(text: str) -> str:
+    """Show what tells texts apart that look alike: spaces around them, and a long one's end."""
+    text = re.sub(r"^ +| +$", lambda spaces: "␣" * len(spaces[0]), text)
+    if len(text) <= _LONGEST_TEXT:
+        return text
+    return f"{text[: _LONGEST_TEXT - _KEPT_END]}…{text[-_KEPT_END:]}"
 
 
 def _some_cells(matching: Matching, names: Sequence[str], most: int) -> dict[str, list[Cell]]:

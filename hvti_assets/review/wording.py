@@ -149,8 +149,16 @@ def report_parts(review: Findings, columns: Sequence[Part]) -> list[Part]:
     parts += at_most(MOST_SHOWN, alarms, "alarm")
     parts += details(review, [*columns, *map(describe_set, review.sets)])
     if review.id:
-        parts += filter(None, [how_to_allow(review), f"Review id: {review.id}"])
+        parts += filter(None, [how_to_allow(review), also_waiting(review)])
+        parts.append(f"Review id: {review.id}")
     return parts
+
+
+def also_waiting(review: Findings) -> str | None:
+    if not (review.gate and review.gate.also_waiting):
+        return None
+    files = listing(review.gate.also_waiting, 3)
+    return f"Also waiting, and not shown here: {files}. To see one, name it with `--delivery`."
 
 
 def details(review: Findings, after_rows: Sequence[Part] = ()) -> list[Part]:

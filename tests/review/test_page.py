@@ -214,3 +214,65 @@ def test_a_page_says_how_to_accept_a_first_row_that_may_be_data(tmp_path):
 def test_the_page_of_a_set_says_that_it_leaves_other_sets_out(study):
     name = next(iter(study.folder().config.analysis_sets))
     assert f"sets other than {name} is not shown" in page_text(study.root, name)
+
+
+def deliver(root, name, n_rows):
+    (root / "input_files").mkdir(exist_ok=True)
+    patients(n_rows).to_csv(root / "input_files" / name, index=False)
+    os.utime(root / "input_files" / name, (1.8e9, 1.8e9))
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (tmp_path / "_study.yml").write_text("study: Inbox\npipeline: {datasets: {dm: {key: pid}}}\n")
+    deliver(tmp_path, "dm_20260101.csv", 100)
+    hvti.open_study(tmp_path).register()
+    return hvti.open_study(tmp_path)
+
+
+def test_accepting_one_delivery_registers_no_later_one(inbox):
+    deliver(inbox.root, "dm_20260201.csv", 103)
+    deliver(inbox.root, "dm_20260301.csv", 140)
+    review = inbox.review("dm")
+    assert review.new == "dm_20260201.csv" and "not shown here: dm_20260301.csv" in str(review)
+    command("register", "dm", "--accept", review.id, "-m", "Seen", "--study", inbox.root, status=1)
+    assert [(one.n_rows, one.message) for one in inbox.history("dm")] == [
+        (103, "Seen"),
+        (100, None),
+    ]
+
+
+def test_each_of_several_held_deliveries_can_be_reviewed(inbox):
+    deliver(inbox.root, "dm_20260201.csv", 50)
+    deliver(inbox.root, "dm_20260301.csv", 30)
+    command("sync", "--study", inbox.root, status=1)
+    assert inbox.review("dm").rows_new == 50
+    assert inbox.review("dm", delivery="dm_20260301.csv").rows_new == 30
+    with pytest.raises(hvti.HvtiError, match="Name one that is: dm_20260201"):
+        inbox.review("dm", delivery="dm_20260101.csv")
+
+
+def test_one_table_s_page_says_that_its_zip_is_held(tmp_path):
+    (tmp_path / "_study.yml").write_text("study: Inbox\n")
+    (tmp_path / "input_files").mkdir()
+    for day, n_dm, n_lb, status in ("20260101", 100, 100, 0), ("20260201", 103, 50, 1):
+        with zipfile.ZipFile(tmp_path / f"input_files/drop_{day}.zip", "w") as drop:
+            for name, n_rows in ("dm.csv", n_dm), ("lb.csv", n_lb):
+                drop.writestr(name, patients(n_rows).to_csv(index=False))
+        command("register", "--study", tmp_path, status=status)
+    text = hvti.open_study(tmp_path).review("dm").save(tmp_path / "dm.html").read_text()
+    assert "It waits for lb" in text and "--accept" not in text
+
+
+def test_texts_that_look_alike_are_told_apart(tmp_path):
+    long = "word " * 50
+    review = column_reviewed(["Yes", long + "end"], [" Yes", long + "en"])
+    text = review.save(tmp_path / "review.html").read_text()
+    assert "→ ␣Yes<" in text and " word end<" in text and " word en<" in text
+
+
+def test_an_infinite_value_leaves_the_axis_to_the_others(tmp_path):
+    old = np.arange(40.0)
+    review = column_reviewed(old, np.where(old < 12, np.inf, old))
+    text = review.save(tmp_path / "review.html").read_text()
+    assert "<svg" in text and not re.search(r"e\+1\d\d", text)
