@@ -254,7 +254,7 @@ def _have_slipped(cells: _Cells) -> bool:
     Each cell must get the value of one neighbour, and pass its own to the other.
     """
     column = cells.column
-    if len(cells.old) < 2 * FEW_PATIENTS or not cells.sample.is_whole:
+    if np.count_nonzero(cells.steps) < 2 * FEW_PATIENTS or not cells.sample.is_whole:
         return False
     if cells.is_measured and commonest(cells.steps)[1] > len(cells.old) / 2:
         return False  # Evenly spaced values that rose by one amount look the same.

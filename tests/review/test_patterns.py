@@ -470,7 +470,7 @@ def test_rows_with_no_value_in_a_guessed_id_are_not_one_patient():
 
 def test_whole_numbers_too_long_for_a_float_are_no_stamp():
     old = [2**62 + row for row in range(60)]
-    assert column_reviewed(old, [number + 7 for number in old]).alarming
+    assert column_reviewed(old, [n + 7 for n in old]).alarms == ["x: all 60 values were rewritten."]
 
 
 def test_a_long_label_leaves_room_for_what_happened():
