@@ -284,7 +284,10 @@ def what_remains(study: StudyFolder, table: Table, versions: Sequence[Version]) 
                 perhaps.append(delivery.label)
     if perhaps:
         notes.append(f"Other working files may hold some of it: {listing(perhaps)}.")
-    made = [look_up(study, name) for name in dict.fromkeys(u.name for u in resting if u.version)]
+    # A query's result may be held before any version of it rests on these.
+    queries = [name for name, one in study.datasets.items() if one.query and name != table.name]
+    names = dict.fromkeys([*(use.name for use in resting if use.version), *queries])
+    made = [look_up(study, name) for name in names]
     if held := [label for one in (table, *made) for label in _kept_of(one, versions)]:
         notes.append(
             f"What is held for a person may have some of it: the kept conversion of "

@@ -18,6 +18,7 @@ from hvti_assets.files.access import Access, create_private, list_notice
 from hvti_assets.files.fingerprint import sha256
 from hvti_assets.files.staging import abandoned, staging_in
 from hvti_assets.files.yaml_io import MAX_BYTES, read_yaml
+from hvti_assets.health.permissions import close_exposed
 from hvti_assets.loading.provenance import read_record
 from hvti_assets.masters.snapshots import declared_master
 from hvti_assets.mirror.index import (
@@ -145,6 +146,8 @@ class Fetcher:
                         same = wanted.get(file.name)
                         if same and same.sha256 == file.sha256 and not _is_sound(now.layout, same):
                             self._place(now, same, checksum, copy)
+                    # The mirror knows who could read them at the last push.
+                    close_exposed(now, {self.root / name for name in self.record.restored})
 
     def _fetch_some(
         self, lost: deque[Registered], staging: Path

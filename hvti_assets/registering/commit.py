@@ -136,7 +136,7 @@ def add_version(
         "label": converted.label or None,
         "inbox": dataset.in_inbox or None,
         "settings": dataset.settings or None,
-        "reconverted": (request.reconvert and is_same_source) or None,
+        "reconverted": (ruling.is_reconverted and is_same_source) or None,
         "notes": " ".join(converted.notes) or None,
         **arrival.origin_keys(ruling.conversion),
         "parent_versions": parents,

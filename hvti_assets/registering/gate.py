@@ -50,6 +50,7 @@ class _Record(BaseModel, defer_build=True):
     comparison: dict[str, object]
     review: dict[str, object]
     awaits_a_name: bool = False
+    is_reconverted: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,9 +137,8 @@ def find_kept(arrival: Arrival) -> Kept | None:
     return None
 
 
-def keep(
-    arrival: Arrival, conversion: Conversion, comparison: Review, review: Review, scratch: Path
-) -> Conversion:
+def _keep(ruling: "Ruling") -> Conversion:
+    arrival, conversion, scratch = ruling.arrival, ruling.conversion, ruling.scratch
     if arrival.folder is None:
         return conversion
     path, converted = _record_path(arrival.folder, arrival), conversion.converted
@@ -152,8 +152,9 @@ def keep(
         reader=converted.reader,
         notes=converted.notes,
         facts=conversion.facts,
-        comparison=comparison.to_dict(),
-        review=review.to_dict(),
+        comparison=ruling.comparison.to_dict(),
+        review=ruling.review.to_dict(),
+        is_reconverted=ruling.is_reconverted,
         awaits_a_name=conversion.awaits_a_name,
     )
     record = json.dumps(kept.model_dump()).encode()
@@ -254,10 +255,12 @@ class Ruling:
     verdict: Verdict
     comparison: Review
     scratch: Path
+    is_reconverted: bool
+    """Whether a person asked to convert it again: now, or before it was held."""
 
     def hold(self) -> Conversion:
         """Keep the conversion for the person who is to decide, and return it as it then lies."""
-        return keep(self.arrival, self.conversion, self.comparison, self.review, self.scratch)
+        return _keep(self)
 
     def audit(self, audit: Audit) -> Keys:
         """Return what the new version records of its review, and of who accepted its alarms."""
@@ -284,7 +287,8 @@ def through_gate(arrival: Arrival, scratch: Path, request: Request) -> Ruling:
         discard(arrival)
     conversion, comparison, review = _examine(arrival, kept, scratch, request.progress)
     verdict = _verdict(arrival, review, request)
-    ruling = Ruling(arrival, conversion, review, verdict, comparison, scratch)
+    is_reconverted = request.reconvert or bool(kept and kept.record.is_reconverted)
+    ruling = Ruling(arrival, conversion, review, verdict, comparison, scratch, is_reconverted)
     if verdict in ("held", "waiting"):  # Another table of its delivery may yet refer to it.
         return replace(ruling, conversion=ruling.hold())
     return ruling

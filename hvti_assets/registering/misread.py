@@ -15,9 +15,7 @@ def misread(table: Table) -> dict[str, Version]:
     found: dict[str, Version] = {}
     for earlier, later in _read_again(table):
         for version in table.versions:
-            is_same = version.source_sha256 == earlier.source_sha256 and version.holds(
-                earlier.reference(table.kind)
-            )
+            is_same = version.holds(earlier.reference(table.kind))  # From whichever file.
             is_before = table.versions.index(version) > table.versions.index(later)
             if is_same and is_before and version.record.acknowledged_at is None:
                 found.setdefault(version.parquet, later)

@@ -753,7 +753,7 @@ def _misaligned(cells: _Cells) -> _Rewrite:
 
 def _without_a_name(cells: _Cells) -> _Rewrite:
     way = ""
-    if len(distinct(cells.new)) == 1:
+    if len(distinct(cells.new)) == 1 and cells.steps.all():
         way = ", all to one value"
     elif cells.column.kind != "text" and np.all(cells.steps != 0):
         n_up = int(np.count_nonzero(cells.steps > 0))

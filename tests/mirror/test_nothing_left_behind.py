@@ -11,7 +11,7 @@ import hvti_assets as hvti
 from hvti_assets.files import locks
 from hvti_assets.mirror import store
 from tests.support.accounts import in_child
-from tests.support.studies import command, command_json, rebuild
+from tests.support.studies import command, command_json, configure, make_study, rebuild
 
 pytestmark = pytest.mark.filterwarnings("ignore::hvti_assets.HvtiWarning")
 
@@ -149,6 +149,15 @@ def test_a_restored_study_knows_its_other_mirrors(study, tmp_path):
     hvti.restore_study(study.root, tmp_path / "mirror")
     assert str(tmp_path / "first") in purged(study)
     assert listed(study) == [str(tmp_path / "first"), str(tmp_path / "mirror")]
+
+
+def test_a_purge_names_a_query_s_held_result(tmp_path):
+    derived = {"last": {"sql": "select * from built where pid > 'P017'"}}
+    study = hvti.open_study(make_study(tmp_path / "held", pipeline={"derived": derived}))
+    study.register("built")
+    configure(study.root, pipeline={"derived": derived, "datasets": {"last": {"forbid": ["age"]}}})
+    run(study, "register", "last", status=1)
+    assert "the kept conversion of the query of last" in purged(study)
 
 
 def test_a_purge_names_kept_conversions_and_saved_reviews(study):

@@ -163,3 +163,35 @@ def test_a_held_reconversion_shows_as_held_until_it_is_accepted(tmp_path, monkey
         "still has" in note for note in study.withdraw("built", wrong, message="Misread").notes
     )
     assert states(study)["built"] == "current" and study.load(final=True).pid[0] == "P000"
+
+
+@pytest.fixture
+def labs(tmp_path):
+    """A study with a CSV file in which a mark for missing was read as text."""
+    (tmp_path / "input_files").mkdir()
+    rows = "".join(f"{n},{'none' if n % 2 else 'high'}\n" for n in range(40))
+    (tmp_path / "input_files/labs.csv").write_text(f"id,level\n{rows}")
+    study = hvti.open_study(make_study(tmp_path, analysis_sets={}))
+    study.register()
+    return study
+
+
+def test_a_held_reconversion_raises_its_doubt_however_it_is_accepted(labs):
+    labs.tag("lock1")
+    configure(labs.root, pipeline={"datasets": {"labs": {"missing": ["none"]}}})
+    for options in (["--reconvert"], []):
+        (held,) = command_json("register", "labs", *options, "--study", labs.root, status=1)
+    labs.register("labs", accept=held["review_id"])
+    assert warnings_of(hvti.open_study(labs.root, at="lock1").load, "labs", final=True)
+
+
+def test_an_earlier_version_of_the_same_table_is_in_doubt_too(labs):
+    file = labs.root / "input_files/labs.csv"
+    file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    labs.register("labs")
+    labs.tag("lock1")
+    settings = {"missing": ["none"], "allow": ["values_blanked", "category_gone"]}
+    configure(labs.root, pipeline={"datasets": {"labs": settings}})
+    labs.register("labs", reconvert=True)
+    assert warnings_of(hvti.open_study(labs.root, at="lock1").load, "labs", final=True)
+    assert len(pending(labs)) == 2

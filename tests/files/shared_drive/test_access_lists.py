@@ -165,3 +165,13 @@ def test_no_mixture_of_lists_gives_a_copy_a_reader_that_a_source_lacks(drive):
     for n in range(0, len(cases), 4):
         assert found[n + 2] | found[n + 3] <= found[n] & found[n + 1], cases[n]
     assert sum(map(bool, found[2::4])) > 30
+
+
+def test_a_restored_file_is_closed_to_whom_its_source_was_closed_since_the_push(drive, source):
+    study, _ = copy_everywhere(drive)
+    setfacl(source, f"u:{BOB.uid}:-")
+    for path in source.parent.glob("*.parquet"):
+        path.unlink()
+    command("permissions", "--study", study.root)
+    hvti.restore_study(study.root, drive / "mirror")
+    assert set(readers(list(source.parent.glob("*.parquet")))) == {"alice stranger"}
