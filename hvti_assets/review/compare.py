@@ -327,9 +327,8 @@ def _judge_populations(sample: Sample, names: Sequence[str], key: Sequence[str])
     if columns and len(sample.rows["new"]) > sample.n_matched:
         parts = [g for g in sample.groupings if PART.fits(g.column) or g.column.name in key][:3]
         for column in columns:
-            if column.name not in key or column.kind == "date":
+            if column.name not in key or column.kind == "date" or sample.patient is None:
                 alarms += populations.values_shifted(sample, column, parts)
-                alarms += populations.missing_in_new_rows(sample, column)
     return alarms
 
 

@@ -248,9 +248,15 @@ class _Survey:
     def _key_parts(self, counters: Sequence[str]) -> tuple[list[str], list[str]]:
         """Return the columns that may be in a key: names and dates, and then numeric codes."""
         labels, codes = [], []
+        # With no patient in the key, a cell that is filled later would make its row another.
+        most_missing = 0 if self._leads_nobody else 0.2
         for name in self._compared:
             column, values = self._sides.pairs[name].new, self._values[name]
-            if name in counters or meanings.RESULT.fits(column) or is_missing(values).mean() > 0.2:
+            if (
+                name in counters
+                or meanings.RESULT.fits(column)
+                or is_missing(values).mean() > most_missing
+            ):
                 continue
             is_named = meanings.OCCASION.fits(column) or meanings.IDENTIFYING.fits(column)
             if is_named or not _looks_numeric(column, values):

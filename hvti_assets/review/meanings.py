@@ -42,7 +42,7 @@ PATIENT = Meaning(
 )
 IDENTIFYING = Meaning(r"id|identifier|key|code|no|nr|num|number|uid|uuid", r"id$")
 """It may tell rows apart: a patient's, or any other."""
-ID = Meaning(r"id|identifier", r"id$")
+ID = Meaning(r"id|identifier")
 """It also stays the same, as a plain number may not."""
 
 COUNTER = Meaning(
@@ -59,7 +59,7 @@ OCCASION = Meaning(
 
 RESULT = Meaning(
     r"results?|values?|findings?|scores?|comments?|notes?|severity|grade|outcome|status"
-    r"|dose(?! (number|num|no|date|time|dt|day))|amount|quantity",
+    r"|dose(?! (number|num|no|date|time|dt|day))|amount|quantity|classification",
     r"(orres|stres[cn]|valc?)$",
 )
 
@@ -67,7 +67,8 @@ FREE_TEXT = Meaning(r"comments?|notes?|narrative|remarks?|verbatim|specify|free 
 
 FOLLOW_UP = Meaning(
     r"follow ?up|fup?|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
-    r"|time to|(days|weeks|months|years|time) (since|on|in|alive)|censor(ed|ing)?|cut ?off|elapsed",
+    r"|time to|(days|weeks|months|years|time) (since|from|on|in|alive)"
+    r"|censor(ed|ing)?|cut ?off|elapsed",
     r"^(fu|iv_|cum)|futime|fudays|follow|dur[a-z]?$",
 )
 """It grows from one build to the next."""
@@ -78,6 +79,8 @@ TIME = Meaning(
     r"dates?|dt|time|days?|weeks?|months?|years?|yrs?|quarter", r"(date|dt[cm]?|dy|year|days)$"
 )
 
+PERIOD = Meaning(r"month|quarter|year|yr|week")
+
 STAMP = Meaning(
     r"extract(ed|ion)?|export(ed)?|build|built|run|batch|load(ed)?|refresh(ed)?|snapshot|version"
     r"|as ?of|(time ?)?stamp|updated?|modified|cut ?off|data ?cut|release|delivery"
@@ -86,10 +89,12 @@ STAMP = Meaning(
 FIXED = Meaning(
     r"sex|gender|fe?male|male|race|ethnic(ity)?|arm|treatment group|randomi[sz]ed|randomi[sz]ation"
     r"|birth|dob|born|baseline|pre ?op(erative)?|surgery|surg|operation|enrol(l?ment|led)?|consent"
-    r"|entry|onset|inclusion|height|weight|bmi|bsa|units?|site|cent(er|re)|hospital",
+    r"|height|weight|bmi|bsa|units?|site|cent(er|re)|hospital",
     r"^(trt|trt\d*[pa]n?|(act)?arm(cd)?|brthdtc?)$",
 )
 """It does not change with time."""
+
+START = Meaning(r"entry|onset|inclusion")
 
 AGE = Meaning(r"age")
 ARM = Meaning(r"arm|treatment|trt")
@@ -110,8 +115,13 @@ DEATH = Meaning(r"deaths?|dead|died|deceased|expired", r"^dth")
 NO_EVENT = Meaning(r"cnsr|cens|censor(ed|ing)?|alive")
 """Its 0 is the event."""
 
+UNKNOWN = Meaning(
+    r"unk(nown)?|pending|missing|await(ed|ing)|tb[acd]|under investigation"
+    r"|not (yet )?(known|reported|stated|available)"
+)
+"""A value that stands in for one that is yet to come."""
 OPEN = Meaning(
-    r"ongoing|pending|open|active|unknown|missing|not|awaiting|continuing|current|in progress"
+    rf"{UNKNOWN.words}|ongoing|open|active|not|continuing|current|in progress"
     r"|screen(ed|ing)|scheduled|planned|cut ?off|recovering|provisional|preliminary|draft|new"
     r"|prelim|under|suspected|probable|hospitali[sz]ed|admitted"
 )
@@ -128,13 +138,17 @@ PART = Meaning(
 
 def grows(column: Column) -> bool:
     """Some words say so only of a time, as "viral load" and "last creatinine" show."""
-    is_time = type_name(column.type) != "number" or TIME.fits(column) or AGE.fits(column)
-    return FOLLOW_UP.fits(column) or (is_time and (STAMP.fits(column) or RECENT.fits(column)))
+    is_named = STAMP.fits(column) or RECENT.fits(column)
+    return FOLLOW_UP.fits(column) or (is_named and _is_a_time(column))
 
 
 def is_latest_result(column: Column) -> bool:
     is_news = STATUS.fits(column) or EVENT.fits(column)
-    return RECENT.fits(column) and not (is_news or grows(column))
+    return RECENT.fits(column) and not (is_news or _is_a_time(column))
+
+
+def _is_a_time(column: Column) -> bool:
+    return type_name(column.type) != "number" or TIME.fits(column) or AGE.fits(column)
 
 
 def is_fixed(column: Column) -> bool:

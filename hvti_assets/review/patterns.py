@@ -23,7 +23,6 @@ from hvti_assets.review.sample import (
     Numbers,
     Sample,
     Sampled,
-    as_numbers,
     commonest,
     distinct,
 )
@@ -175,12 +174,21 @@ def _blanked(sample: Sample, column: Sampled, tally: Tally) -> Finding:
     words = f": {tally.blanked:,} of {count(tally.had, 'value')} became missing"
     if tally.blanked:
         rows = column.had & np.isnan(column.after)
+        if rows.any() and np.mean(_are_placeholders(column, column.before[rows])) >= _MOST:
+            return Finding("corrected", f"{words}.")
         where = sample.confined(rows, column.had, column.name)
         is_many = tally.blanked >= max(5, tally.had / 20) and sample.n_patients(rows) >= 3
         are_deaths = meanings.DEATH.fits(column.column) and tally.blanked >= tally.had / 4
         if where or is_many or are_deaths or sample.sides.new.is_empty(column.name):
             return Finding("blanked", f"{words}{f', {where}' if where else ''}.", "values_blanked")
     return Finding("corrected", f"{words}.")
+
+
+def _are_placeholders(column: Sampled, values: Numbers) -> Mask:
+    """Say which values only stood in for others, as "unknown" does. Such are a few, and common."""
+    found, counts = np.unique(values, return_counts=True)
+    common = found[np.argsort(-counts)[:_FEW_VALUES]]
+    return np.isin(values, [one for one in common if meanings.UNKNOWN.is_in(column.word(one))])
 
 
 def _filled(sample: Sample, column: Sampled, tally: Tally) -> Finding:
@@ -364,6 +372,14 @@ def _stamp(cells: _Cells) -> _Routine:
     return Finding("moved_on", words), np.ones(len(cells.old), bool)
 
 
+def _became_known(cells: _Cells) -> _Routine:
+    """A placeholder may give way in any column, even one that otherwise never changes."""
+    fits = _are_placeholders(cells.column, cells.old)
+    if np.mean(fits) < 0.5 or (fits.sum() >= 20 and len(distinct(cells.new[fits])) == 1):
+        return None
+    return Finding("filled", f" became known in {cells.counted('row', fits)}."), fits
+
+
 def _status(cells: _Cells) -> _Routine:
     """Some rows leave a value, and next to none come back to it."""
     column = cells.column
@@ -431,7 +447,7 @@ def _is_a_one_that_goes(cells: _Cells, value: float) -> bool:
 def _grew(cells: _Cells) -> _Routine:
     """Follow-up rises by amounts that do not depend on the old values, and not for everyone."""
     column = cells.column
-    if column.kind == "text" or meanings.is_fixed(column.column) or _is_a_date_of_death(column):
+    if column.kind == "text" or meanings.is_fixed(column.column) or _is_a_date_that_stays(column):
         return None
     runs_to_a_cut_off = _runs_to_a_cut_off(cells)
     is_named = meanings.grows(column.column) or runs_to_a_cut_off
@@ -457,25 +473,23 @@ def _grew(cells: _Cells) -> _Routine:
         leaps = cells.those(cells.steps > 5 * np.percentile(cells.steps[fits], 75))
         if where := cells.sample.confined(leaps, column.had, column.name):
             fits &= ~where.inside[cells.rows]
-    return _grown(cells), fits
-
-
-def _grown(cells: _Cells) -> Finding:
     rows = count(cells.tally.rose or cells.tally.rewritten, "row")
-    return Finding("grew", f" grew in {rows}, as follow-up does.")
+    return Finding("grew", f" grew in {rows}, as follow-up does."), fits
 
 
-def _is_a_date_of_death(column: Sampled) -> bool:
-    """The living have none. One that all have is the day on which follow-up ended."""
-    is_named = column.kind == "date" and meanings.DEATH.fits(column.column)
-    return is_named and not meanings.grows(column.column) and bool(np.mean(column.had) < 0.9)
+def _is_a_date_that_stays(column: Sampled) -> bool:
+    """The living have no date of death. One that all have is the day on which follow-up ended."""
+    if column.kind != "date" or meanings.grows(column.column):
+        return False
+    is_of_death = meanings.DEATH.fits(column.column) and bool(np.mean(column.had) < 0.9)
+    return is_of_death or meanings.START.fits(column.column)
 
 
 def _runs_to_a_cut_off(cells: _Cells) -> bool:
-    """Know follow-up whatever its name: a date that moves on from its last day, and its times."""
+    """Know follow-up that few have left, by a date that moves on from its last day."""
     column = cells.column
     if column.kind == "date":
-        return _leaves_its_last_day(column)
+        return cells.share >= 0.9 and _leaves_its_last_day(column)
     if cells.share == 1 or len(cells.old_values) <= _FEW_VALUES:  # A stamp changes in all rows too.
         return False
     for date in (one for one in cells.sample.at_hand() if one.kind == "date"):
@@ -487,7 +501,9 @@ def _runs_to_a_cut_off(cells: _Cells) -> bool:
 
 
 def _leaves_its_last_day(date: Sampled) -> bool:
-    return bool(np.mean(date.before[date.rewritten] == np.nanmax(date.old)) >= _MOST)
+    """Say whether the rows that moved are those that had the last day, give or take a few."""
+    were_last = date.before == np.nanmax(date.old)
+    return bool(np.sum(were_last & date.rewritten) >= _MOST * np.sum(were_last | date.rewritten))
 
 
 def _is_like_follow_up(cells: _Cells) -> bool:
@@ -560,9 +576,10 @@ def _spread(values: Numbers) -> float:
 def _measured_again(cells: _Cells) -> _Routine:
     """A latest result goes up in some and down in others, and stays near each patient's last."""
     is_latest = cells.column.kind == "number" and meanings.is_latest_result(cells.column.column)
-    if not (is_latest and cells.is_measured) or cells.share > 0.6:
+    if not is_latest or cells.share > 0.6 or not 0.2 < np.mean(cells.steps > 0) < 0.8:
         return None
-    if not 0.2 < np.mean(cells.steps > 0) < 0.8 or np.std(cells.steps) > np.std(cells.old):
+    is_by_one_grade = len(cells.old_values) > 2 and np.mean(np.abs(cells.steps) == 1) >= _MOST
+    if not (is_by_one_grade or (cells.is_measured and np.std(cells.steps) <= np.std(cells.old))):
         return None
     if _is_of_one_source(cells) or _rounded(cells):
         return None
@@ -578,11 +595,10 @@ def _grew_as_text(cells: _Cells) -> _Routine:
     if not cells.is_named(meanings.FOLLOW_UP, meanings.RECENT):
         return None
     for spelling in _DATE_SPELLINGS:
-        times = pc.strptime(words, spelling, "s", error_is_null=True)
-        days = as_numbers(times)[1]
-        steps = days[cells.new.astype(int)] - days[cells.old.astype(int)]
-        if np.mean(fits := (steps > 0) & (steps <= _LONGEST_STEP)) >= _MOST:
-            return _grown(cells), fits
+        dates = cells.column.as_dates(spelling)
+        fits = np.array_equal(dates.rewritten, cells.rows)
+        if fits and (found := _grew(_Cells(cells.sample, dates, cells.tally, cells.rows))):
+            return found
     return None
 
 
@@ -590,6 +606,7 @@ _ROUTINE: list[Callable[[_Cells], _Routine]] = [
     _stamp,
     _grew_as_text,
     _status,
+    _became_known,
     _grew,
     _measured_again,
 ]
@@ -701,7 +718,9 @@ def _rescaled(cells: _Cells) -> _Rewrite:
             fits = np.abs(cells.new / cells.old - factor) <= 0.25 * min(
                 abs(factor), abs(factor - 1)
             )
-    if np.mean(fits) < (_MOST if is_exact else 0.7) or factor == 0 or abs(factor - 1) < 1e-9:
+    if np.mean(fits) < (_MOST if is_exact else 0.7) or factor == 0:
+        return None
+    if abs(factor - 1) < (1e-9 if is_exact else 0.05):
         return None
     verb, size = ("divided", 1 / factor) if abs(factor) < 0.4 else ("multiplied", factor)
     by = _figure(size) if is_exact else f"about {_figure(size, 2)}"

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hvti_assets.arrays import Mask, Rows, from_numpy
+from hvti_assets.arrays import Rows, from_numpy
 from hvti_assets.errors import count
 from hvti_assets.results import AlarmName
 from hvti_assets.review import meanings
@@ -156,31 +156,10 @@ def values_shifted(sample: Sample, column: Sampled, parts: Sequence[Grouping]) -
         words = _other_categories(sample, column) or _of_another_column(sample, column)
     if not words and column.kind == "number" and not _runs_on(column):
         words = _other_numbers(sample, column, parts)
-    if words and _n_new_patients(sample, ~np.isnan(column.added)) >= FEW_PATIENTS:
+    is_new = np.concatenate([np.zeros(sample.n_matched, bool), ~np.isnan(column.added)])
+    if words and sample.n_patients(is_new, "new") >= FEW_PATIENTS:
         whose = "the new rows' values" if sample.is_matched else "its values"
         yield _about("values_shifted", column, f"{whose} {words}")
-
-
-def missing_in_new_rows(sample: Sample, column: Sampled) -> Iterator[Alarm]:
-    """An outcome may come late. Age, sex or site, which every old row had, comes with the row."""
-    old, described = sample.sides.old, column.column
-    if not (meanings.is_fixed(described) or meanings.AGE.fits(described)):
-        return
-    was_complete = old.table.n_rows >= _ESTABLISHED and not old.missing[column.pair.old.name]
-    is_empty = np.isnan(column.added)
-    if not (sample.is_matched and was_complete and is_empty.mean() >= 0.9):
-        return
-    if _n_new_patients(sample, is_empty) >= 2 * FEW_PATIENTS and not _has_long_series(sample):
-        yield _about("values_shifted", column, "the new rows lack it, and no old row did")
-
-
-def _n_new_patients(sample: Sample, added: Mask) -> int:
-    return sample.n_patients(np.concatenate([np.zeros(sample.n_matched, bool), added]), "new")
-
-
-def _has_long_series(sample: Sample) -> bool:
-    patients = sample[sample.patient].old if sample.patient else np.empty(0)
-    return len(distinct(patients)) < len(patients) / 2
 
 
 def _runs_on(column: Sampled) -> bool:
@@ -211,9 +190,16 @@ def _other_numbers(sample: Sample, column: Sampled, parts: Sequence[Grouping]) -
 
 def _is_of_new_tests(sample: Sample, parts: Sequence[Grouping]) -> bool:
     """In a table with several rows for a patient, most new rows may be of a test of their own."""
-    tests = [part for part in parts if not meanings.SITE.fits(part.column)]
-    are_some = any(len(np.unique(test.new[sample.n_matched :])) < test.size for test in tests)
-    return are_some and _has_long_series(sample)
+    patients = sample[sample.patient].old if sample.patient else np.empty(0)
+    return (
+        bool(parts)
+        and len(distinct(patients)) < len(patients) / 2
+        and any(
+            not meanings.SITE.fits(part.column)
+            and len(np.unique(part.new[sample.n_matched :])) < part.size
+            for part in parts
+        )
+    )
 
 
 def _groups_that_moved(
@@ -267,8 +253,9 @@ def _other_categories(sample: Sample, column: Sampled) -> str | None:
     """New sites and visits come with time. New codes for sex or for an arm do not."""
     if sample.is_matched:
         is_coded = meanings.is_fixed(column.column) or meanings.DEATH.fits(column.column)
-        come_with_time = (meanings.PART, meanings.UNIT, meanings.TIME)
-        if not is_coded or any(kind.fits(column.column) for kind in come_with_time):
+        if not is_coded or meanings.PART.fits(column.column) or meanings.UNIT.fits(column.column):
+            return None
+        if meanings.PERIOD.is_in(column.name):
             return None
     values, old = distinct(column.old), column.old[~np.isnan(column.old)]
     if not 2 <= len(values) <= 6 or len(old) < 2 * _LEAST_OLD_ROWS:
@@ -290,7 +277,8 @@ def _of_another_column(sample: Sample, column: Sampled) -> str | None:
     is_text = type_name(column.column.type) == "text" and column.words is not None
     if not is_text or len(distinct(column.old)) > len(column.old) / 4:
         return None
-    if np.isin(column.added[is_new], column.old).mean() > 0.1:
+    # A single value may be a placeholder, which many columns have.
+    if np.isin(column.added[is_new], column.old).mean() > 0.1 or len(distinct(column.added)) < 2:
         return None
     new = column.stored("new").take(from_numpy(sample.n_matched + np.flatnonzero(is_new)))
     old = column.stored("old").take(from_numpy(np.flatnonzero(~np.isnan(column.old))))

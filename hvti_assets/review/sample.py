@@ -5,6 +5,7 @@ The pass that counts changed cells also keeps these rows. A table of the usual s
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from math import log
@@ -73,6 +74,12 @@ class Sampled:
 
     def stored(self, age: Age) -> pa.Array:
         return self._stored[AGES.index(age)]
+
+    def as_dates(self, spelling: str) -> "Sampled":
+        """Read text as dates. What is not spelled so is missing."""
+        old, new = (pc.strptime(one, spelling, "s", error_is_null=True) for one in self._stored)
+        dated = replace(self.column, type=new.type)
+        return Sampled(Pair(dated, dated), old, new, self._n_matched)
 
     def word(self, number: float) -> str:
         """Return the text of a value, or its label. It may be a patient's, so it is never shown."""

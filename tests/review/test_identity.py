@@ -187,3 +187,10 @@ def test_a_line_list_with_no_id_shows_a_recoded_column():
 def test_a_line_list_may_renumber_its_rows_and_not_its_ids(name, is_held):
     old, new = (line_list(n).assign(**{name: range(1, n + 1)}) for n in (800, 900))
     assert reviewed(old, new, []).alarming == is_held
+
+
+def test_a_line_list_with_no_id_loses_no_rows_when_their_details_come():
+    old, new = line_list(800), line_list(900)
+    old.loc[old.onset > old.onset.quantile(0.85), ["group", "sex"]] = None
+    review = reviewed(old, new, [])
+    assert counts(review)[:2] == (100, 0) and not review.alarming

@@ -420,6 +420,7 @@ def test_a_last_seen_date_may_grow_as_text_and_not_be_shuffled(spelling):
     review = after(old, last_seen=spelled(moved(old.start, 45)).where(old.flag == 0, old.last_seen))
     assert review.columns[0].pattern == "grew" and not review.alarming
     assert after(old, last_seen=old.last_seen[::-1].to_numpy()).alarming
+    assert after(old.assign(dead=old.flag), last_seen=spelled(moved(old.start, 365))).alarming
 
 
 def test_a_status_that_is_inverted_or_undone_has_not_moved_on():
@@ -449,15 +450,50 @@ def test_new_rows_under_the_wrong_headings_are_held_and_a_new_site_is_not():
     assert not with_new_rows(table, site="Z").alarming
 
 
-def test_new_rows_may_lack_an_outcome_and_not_their_age():
+def test_new_rows_may_still_lack_their_details():
     table = cohort(N + 20).rename(columns={"mass": "age"})
-    assert with_new_rows(table, age=np.nan).alarm_names == ["values_shifted"]
-    assert not with_new_rows(table, other=np.nan).alarming
+    table.loc[:9, "term"] = "Under investigation"
+    assert not with_new_rows(table, age=np.nan, site="Under investigation").alarming
+
+
+def test_a_placeholder_may_become_known_or_be_cleared():
+    new = cohort().assign(sex=["F", "M"] * (N // 2))
+    is_late = new.index > 150
+    old = new.assign(sex=new.sex.mask(is_late, "Unknown"), note=np.where(is_late, "Awaited", "OK"))
+    review = reviewed(old, new.assign(note=old.note.mask(is_late)))
+    assert not review.alarming
+    assert "sex became known in 49 of 200 rows." in [one.sentence for one in review.columns]
+    assert reviewed(old, old.assign(sex=old.sex.mask(is_late, "F"))).alarming
+
+
+@pytest.mark.parametrize("name", ["days_from_onset", "days_from_surgery", "days_covid"])
+def test_follow_up_has_many_names(name):
+    old = cohort().rename(columns={"span": name})
+    assert not after(old, **{name: old[name] + 30 * (1 - old.flag)}).alarming
+
+
+def test_a_result_at_the_last_follow_up_may_move_by_a_grade():
+    old = cohort().assign(nyha_last_fu=[1, 2, 2, 3, 2] * (N // 5))
+    steps = np.random.default_rng(2).choice([-1, 0, 0, 0, 0, 1], N)
+    assert not after(old, nyha_last_fu=(old.nyha_last_fu + steps).clip(1, 4)).alarming
+
+
+def test_a_date_that_many_share_is_no_cut_off_if_some_keep_it():
+    old = cohort().assign(v1=date(2021, 3, 1))
+    assert after(old, v1=old.v1.mask(old.index < 130, date(2022, 3, 1))).alarming
+
+
+def test_row_numbers_that_fell_a_little_are_given_no_factor():
+    old = np.arange(400.0, 600)
+    new = old - np.where(old < 500, 2, 2.2 + old % 2)
+    assert column_reviewed(old, new).columns[0].pattern != "rescaled"
 
 
 def test_a_new_year_of_surgery_is_no_other_coding():
     table = cohort(N + 20).assign(surgery_year=lambda d: 2020 + d.index % 4)
     assert not with_new_rows(table, surgery_year=2024).alarming
+    table = table.rename(columns={"flag": "death_30_days"})
+    assert with_new_rows(table, death_30_days=2.0).alarm_names == ["values_shifted"]
 
 
 def test_rows_with_no_value_in_a_guessed_id_are_not_one_patient():
