@@ -471,6 +471,8 @@ class Study:
     def verify(self, *, deep: bool = False, mirror: bool = False) -> Records[Finding]:
         """Return a finding for each registered file: OK, PENDING or FAIL. A FAIL also warns.
 
+        If the study's folder is also a master, its snapshots are checked too.
+
         Args:
             deep: Also read each unchanged source again, and compare every cell.
             mirror: Also read every file of the mirror, and say whether it is behind.

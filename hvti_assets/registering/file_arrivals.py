@@ -2,6 +2,7 @@
 
 import math
 import os
+import shlex
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
@@ -95,7 +96,8 @@ class FileArrival(_FromFile, DatasetArrival):
         self.delivery, self.stamp, self.options = delivery, found, dataset.options
         self.place = delivery.place
         if delivery.is_one_of_several:
-            self.gate = self.gate._replace(delivery=delivery.path.name)
+            review_all = shlex.join(["hvti", "review", "--open", "--study", str(study.root)])
+            self.gate = self.gate._replace(delivery=delivery.path.name, review_all=review_all)
 
     @cached_property
     def hints(self) -> Hints:

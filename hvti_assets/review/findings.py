@@ -91,6 +91,8 @@ class Gate(NamedTuple):
     """Where its `allow` is written."""
     delivery: str | None = None
     """The zip or workbook whose changed tables are registered together or not at all."""
+    review_all: str = ""
+    """What shows them all on one page."""
     find_held: Callable[[], list[str]] = list
     """Names the other tables of that delivery which are known to be held."""
     also_waiting: Sequence[str] = ()

@@ -67,7 +67,7 @@ FREE_TEXT = Meaning(r"comments?|notes?|narrative|remarks?|verbatim|specify|free 
 
 FOLLOW_UP = Meaning(
     r"follow ?up|fup?|duration|dur|cumulative|cum|surv(ival)?|os|pfs|tte"
-    r"|time to|(days|weeks|months|years|time) (since|from|on|in|alive)"
+    r"|time to|(days|weeks|months|years|time) (since|from(?!.* to )|on|in|alive)"
     r"|censor(ed|ing)?|cut ?off|elapsed",
     r"^(fu|iv_|cum)|futime|fudays|follow|dur[a-z]?$",
 )
@@ -94,7 +94,7 @@ FIXED = Meaning(
 )
 """It does not change with time."""
 
-START = Meaning(r"entry|onset|inclusion")
+START = Meaning(r"(?<!data )entry|onset|inclusion")
 
 AGE = Meaning(r"age")
 ARM = Meaning(r"arm|treatment|trt")
@@ -115,13 +115,8 @@ DEATH = Meaning(r"deaths?|dead|died|deceased|expired", r"^dth")
 NO_EVENT = Meaning(r"cnsr|cens|censor(ed|ing)?|alive")
 """Its 0 is the event."""
 
-UNKNOWN = Meaning(
-    r"unk(nown)?|pending|missing|await(ed|ing)|tb[acd]|under investigation"
-    r"|not (yet )?(known|reported|stated|available)"
-)
-"""A value that stands in for one that is yet to come."""
 OPEN = Meaning(
-    rf"{UNKNOWN.words}|ongoing|open|active|not|continuing|current|in progress"
+    r"ongoing|pending|open|active|unknown|missing|not|await(ed|ing)|continuing|current|in progress"
     r"|screen(ed|ing)|scheduled|planned|cut ?off|recovering|provisional|preliminary|draft|new"
     r"|prelim|under|suspected|probable|hospitali[sz]ed|admitted"
 )
@@ -134,6 +129,23 @@ PART = Meaning(
     rf"{SITE.words}|test|parameter|param|analyte|assay|lab", r"^site|test(cd)?$|^param(cd)?$"
 )
 """It divides a table into parts that may come from different sources or have different units."""
+
+
+_PLACEHOLDER = re.compile(
+    r"((details|results?) )?"
+    r"(unk(nown)?|pending|missing|await(ed|ing)|tbd|under investigation"
+    r"|not (yet )?(known|reported|stated|available))"
+)
+
+
+def is_placeholder(value: str) -> bool:
+    """Say whether a whole value stands in for one that is yet to come."""
+    return _PLACEHOLDER.fullmatch(spaced(value).strip()) is not None
+
+
+def is_open(value: str) -> bool:
+    """A value such as "dead, cause unknown" is not, whatever its later words."""
+    return OPEN.is_in(value) and not DEATH.is_in(spaced(value).strip().partition(" ")[0])
 
 
 def grows(column: Column) -> bool:

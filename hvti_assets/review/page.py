@@ -167,7 +167,7 @@ def _steps(review: Findings, alongside: Sequence[Findings], held: Sequence[str])
         yield _Step(f"Mend the build of {listing(faulty, 3)}, or the key that is declared for it.")
         return
     if held and not alongside:
-        yield _Step("To see them all, and how to accept them:", "hvti review --open")
+        yield _Step("To see them all, and how to accept them:", gate.review_all)
         return
     accept = " ".join([gate.command, *(f"--accept {one.id}" for one in (review, *alongside))])
     if alongside:

@@ -188,7 +188,7 @@ def _are_placeholders(column: Sampled, values: Numbers) -> Mask:
     """Say which values only stood in for others, as "unknown" does. Such are a few, and common."""
     found, counts = np.unique(values, return_counts=True)
     common = found[np.argsort(-counts)[:_FEW_VALUES]]
-    return np.isin(values, [one for one in common if meanings.UNKNOWN.is_in(column.word(one))])
+    return np.isin(values, [one for one in common if meanings.is_placeholder(column.word(one))])
 
 
 def _filled(sample: Sample, column: Sampled, tally: Tally) -> Finding:
@@ -259,7 +259,8 @@ def _rewritten(sample: Sample, column: Sampled, tally: Tally) -> Finding:
 def _have_slipped(cells: _Cells) -> bool:
     """Part of a column may move by a row. That can be few cells, and in a sorted column all rise.
 
-    Each cell must get the value of one neighbour, and pass its own to the other.
+    Each cell must get the value of one neighbour, and pass its own to the other. So must the rows
+    between them, though one that equals its neighbours does not change.
     """
     column = cells.column
     if np.count_nonzero(cells.steps) < 2 * FEW_PATIENTS or not cells.sample.is_whole:
@@ -268,9 +269,11 @@ def _have_slipped(cells: _Cells) -> bool:
         return False  # Evenly spaced values that rose by one amount look the same.
     order = np.argsort(cells.sample.rows["old"][: len(cells.rows)], kind="stable")
     before, after, is_changed = column.before[order], column.after[order], cells.rows[order]
+    first, last = np.flatnonzero(is_changed)[[0, -1]]
     for step in (1, -1):
-        fits = (after == np.roll(before, step)) & (before == np.roll(after, -step))
-        if np.mean(fits[is_changed]) >= _MOST:
+        has_got = np.isclose(after, np.roll(before, step), rtol=0, atol=0, equal_nan=True)
+        fits = has_got & np.roll(has_got, -step)
+        if np.mean(fits[is_changed]) >= _MOST and np.mean(has_got[first:last]) >= 0.9:
             return True
     return False
 
@@ -330,7 +333,7 @@ def _is_event(column: Sampled, value: float) -> bool:
         return True
     if meanings.EVENT.fits(column.column) and word in ("1", "y", "yes", "true"):
         return not meanings.NO_EVENT.fits(column.column)
-    return meanings.DEATH.is_in(word) and not meanings.OPEN.is_in(word)
+    return meanings.DEATH.is_in(word) and not meanings.is_open(word)
 
 
 def _coded_as_missing(cells: _Cells) -> str | None:
@@ -396,7 +399,7 @@ def _status(cells: _Cells) -> _Routine:
     most = 0.6 if is_event and column.kind == "number" else 0.9 if is_named else 0.35
     fits, is_open = np.zeros(len(cells.old), bool), False
     for value in distinct(cells.old):
-        if meanings.OPEN.is_in(column.word(value)):
+        if meanings.is_open(column.word(value)):
             fits, is_open = fits | (cells.old == value), True
         elif _is_left_in_time(cells, value, is_named, most):
             fits |= cells.old == value
@@ -543,7 +546,7 @@ def _is_of_one_source(cells: _Cells) -> bool:
     )
     groups = cells.sample[where.column.name]
     values = distinct(groups.old)
-    is_status = is_status or any(meanings.OPEN.is_in(groups.word(value)) for value in values)
+    is_status = is_status or any(meanings.is_open(groups.word(value)) for value in values)
     are_places = groups.kind == "text" and len(values) > 3 and not is_status
     return are_places and bool(np.mean(where.inside) < 0.4)
 

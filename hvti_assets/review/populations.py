@@ -121,7 +121,7 @@ def category_gone(sample: Sample, column: Sampled) -> Iterator[Alarm]:
         np.argmax(column.old == value)
         for value in values
         if sample.n_patients(column.old == value) >= FEW_PATIENTS
-        and not meanings.OPEN.is_in(column.word(value))
+        and not meanings.is_open(column.word(value))
     ]
     if firsts and (n_gone := _count_gone(sample, column, firsts)):
         what = "a value" if n_gone == 1 else f"{n_gone} values"
@@ -282,7 +282,8 @@ def _of_another_column(sample: Sample, column: Sampled) -> str | None:
         return None
     new = column.stored("new").take(from_numpy(sample.n_matched + np.flatnonzero(is_new)))
     old = column.stored("old").take(from_numpy(np.flatnonzero(~np.isnan(column.old))))
-    for other in sample.at_hand():
+    categories = (one.column.name for one in sample.groupings)
+    for other in (sample[name] for name in categories if name in sample.sides.pairs):
         theirs = other.stored("old")
         if theirs.type == new.type == old.type:
             n_new, n_old = (pc.is_in(ours, value_set=theirs).true_count for ours in (new, old))

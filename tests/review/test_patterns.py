@@ -515,3 +515,28 @@ def test_a_long_label_leaves_room_for_what_happened():
     schema = old.schema.set(1, old.schema.field(1).with_metadata(label))
     (alarm,) = reviewed(old.cast(schema), new.cast(schema)).alarms
     assert alarm.endswith("…): all 200 values were multiplied by 2.") and len(alarm) < 120
+
+
+@pytest.mark.parametrize("value", ["Fever of unknown origin", "TBC"])
+def test_a_diagnosis_is_no_placeholder(value):
+    old = cohort().replace("Heart failure", value)
+    assert "values_blanked" in after(old, term=old.term.mask(old.term == value)).alarm_names
+
+
+def test_a_death_of_unknown_cause_is_not_undone():
+    old = cohort().assign(status=lambda d: np.where(d.flag == 1, "Dead, cause unknown", "Alive"))
+    assert after(old, status=old.status.mask(old.index < 100, "Alive")).alarming
+
+
+def test_an_interval_between_two_events_is_no_follow_up():
+    name = "days_from_admission_to_surgery"
+    old = cohort().rename(columns={"span": name})
+    assert after(old, **{name: old[name] + 7}).alarming
+
+
+def test_visits_that_move_on_have_not_slipped():
+    old = pd.DataFrame({"id": np.repeat(range(40), 4), "visit": [1, 2, 3, 4] * 40})
+    old["status"] = ["Completed", "Pending", "Scheduled", "Scheduled"] * 40
+    advanced = ["Completed", "Completed", "Pending", "Scheduled"] * 40
+    review = after(old, ["id", "visit"], status=old.status.mask(old.id % 4 == 0, advanced))
+    assert review.columns[0].pattern == "moved_on" and not review.alarming
