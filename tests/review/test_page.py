@@ -262,6 +262,7 @@ def test_one_table_s_page_says_that_its_zip_is_held(tmp_path):
         command("register", "--study", tmp_path, status=status)
     text = hvti.open_study(tmp_path).review("dm").save(tmp_path / "dm.html").read_text()
     assert "It waits for lb" in text and "--accept" not in text
+    assert f"hvti review --open --study {tmp_path}" in text
 
 
 def test_texts_that_look_alike_are_told_apart(tmp_path):
