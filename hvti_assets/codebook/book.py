@@ -170,9 +170,10 @@ def chapter_of(
     table, version = choice.table, choice.version
     definition, key = definition_of(study, table, version), _declared_key(study, choice)
     is_cut = version is not None and version.is_cut
+    lineage = Lineage(study)
     is_unnamed = patient_column(columns, study.patient_names) is None
-    counts_only = bool(is_unnamed and version and _repeats_patients(study, table, version))
-    identifiers = _copied_identifiers(study, table, version) if version else set()
+    counts_only = bool(is_unnamed and version and _repeats_patients(study, lineage, table, version))
+    identifiers = _copied_identifiers(study, lineage, table, version) if version else set()
     return Chapter(
         name=table.name,
         label=table_label(version, definition),
@@ -185,30 +186,32 @@ def chapter_of(
     )
 
 
-def _repeats_patients(study: StudyFolder, table: Table, version: Version) -> bool:
+def _repeats_patients(study: StudyFolder, lineage: Lineage, table: Table, version: Version) -> bool:
     """Say whether a patient may have several rows, here or in what this was made from."""
     try:
         with table.open(require_not_purged(version), "never", with_codes=False) as opened:
             if patient := patient_column(opened.columns, study.patient_names):
                 return count_key(opened.file, [patient]).complete_repeats > 0
             n_rows = opened.n_rows
-        sources = Lineage(study).sources(version)
+        sources = lineage.sources(version)
     except (HvtiError, OSError):
         return True
     if len(sources) < max(len(version.inputs), version.is_cut):  # One was not kept.
         return True
     has_gained_rows = bool(sources) and n_rows > max(one.n_rows or 0 for _, one in sources)
-    return has_gained_rows or any(_repeats_patients(study, *source) for source in sources)
+    return has_gained_rows or any(_repeats_patients(study, lineage, *source) for source in sources)
 
 
-def _copied_identifiers(study: StudyFolder, table: Table, version: Version) -> set[str]:
+def _copied_identifiers(
+    study: StudyFolder, lineage: Lineage, table: Table, version: Version
+) -> set[str]:
     """Name the columns into which a query, here or upstream, has copied an identifier."""
     query = table.dataset and table.dataset.query
     if not (query or version.is_cut):
         return set()
     columns, known = dict[str, list[str]](), dict[str, set[str]]()
-    for parent, source in Lineage(study).sources(version):
-        known[parent.name] = _copied_identifiers(study, parent, source)
+    for parent, source in lineage.sources(version):
+        known[parent.name] = _copied_identifiers(study, lineage, parent, source)
         with suppress(HvtiError, OSError), parent.open(source, "never", with_codes=False) as opened:
             columns[parent.name] = [column.name for column in opened.columns]
             if query:

@@ -452,14 +452,16 @@ def _grew(cells: _Cells) -> _Routine:
     column = cells.column
     if column.kind == "text" or meanings.is_fixed(column.column) or _is_a_date_that_stays(column):
         return None
-    runs_to_a_cut_off = _runs_to_a_cut_off(cells)
-    is_named = meanings.grows(column.column) or runs_to_a_cut_off
     fits = cells.steps > 0
     if column.kind == "date":
         is_late = cells.new >= np.percentile(cells.old_values, 75)
         is_soon = cells.new <= cells.old_values[-1] + _LONGEST_STEP
         fits &= (cells.steps <= _LONGEST_STEP) | (is_late & is_soon)
-    if np.mean(fits) < (0.6 if is_named else _MOST):
+    if np.mean(fits) < 0.6:
+        return None
+    runs_to_a_cut_off = _runs_to_a_cut_off(cells)
+    is_named = meanings.grows(column.column) or runs_to_a_cut_off
+    if np.mean(fits) < _MOST and not is_named:
         return None
     is_a_stamp = is_named and cells.is_named(meanings.STAMP)
     if cells.share >= 0.97 and not (is_a_stamp or runs_to_a_cut_off):

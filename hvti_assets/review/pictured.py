@@ -14,7 +14,7 @@ from hvti_assets.pages import charts
 from hvti_assets.results import ColumnRecord
 from hvti_assets.review.changed_data import ChangedCells, ChangedData
 from hvti_assets.review.matching import Matching
-from hvti_assets.review.sample import INFINITE, Numbers, Sample, Sampled, as_numbers, distinct
+from hvti_assets.review.sample import Sample, Sampled, as_numbers, distinct, finite_or
 from hvti_assets.review.sides import Age, Sides
 from hvti_assets.review.streaming import pick_rows
 from hvti_assets.tables import Grid
@@ -154,7 +154,8 @@ def _draw(card: Card, column: Sampled, is_matched: bool) -> None:
     if column.kind == "text" or n_values <= _FEW_VALUES:
         card.moves, card.categories = _moves(column), _categories(column)
         return
-    old, new = _finite(column.old), _finite(column.new)
+    # An infinite value would leave no room on the axis for the others.
+    old, new = finite_or(column.old, np.nan), finite_or(column.new, np.nan)
     n_matched = len(column.before)
     if is_matched and card.pattern is None and len(column.added):
         svg = charts.before_and_after(old, new[n_matched:], ("Old rows", "New rows"), is_date)
@@ -166,11 +167,6 @@ def _draw(card: Card, column: Sampled, is_matched: bool) -> None:
     if np.any(column.rewritten & ~np.isnan(before + after)):
         svg = charts.old_against_new(before, after, is_date)
         card.charts.append(Chart("Old against new, for each row", svg))
-
-
-def _finite(values: Numbers) -> Numbers:
-    """An infinite value would leave no room on the axis for the others."""
-    return np.where(np.abs(values) < INFINITE, values, np.nan)
 
 
 def _numbered(column: Sampled) -> tuple[Rows, Rows, Rows]:

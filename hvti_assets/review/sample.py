@@ -282,6 +282,11 @@ def _may_group(pair: Pair) -> bool:
     return is_code and not (counts_on or meanings.grows(pair.new))
 
 
+def finite_or(values: Numbers, other: float) -> Numbers:
+    """Put `other` in place of what is missing, infinite, or stands for infinity."""
+    return np.where(np.abs(values) < INFINITE, values, other)
+
+
 def distinct(values: Numbers) -> Numbers:
     return sorted_distinct(values[~np.isnan(values)])
 

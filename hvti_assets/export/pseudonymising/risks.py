@@ -27,7 +27,7 @@ from hvti_assets.patients.ids import (
 from hvti_assets.review import meanings
 from hvti_assets.review.identifiers import has_free_text_as_labels, identifier_in
 from hvti_assets.review.meanings import Meaning
-from hvti_assets.review.sample import INFINITE
+from hvti_assets.review.sample import finite_or
 from hvti_assets.review.sides import as_floats
 from hvti_assets.sources.table import Column
 
@@ -109,7 +109,7 @@ def numbers_in(found: Survey, least_share: float = _MOST) -> NDArray[np.float64]
     """Return the sampled values as numbers, if they are that or enough of them spell one."""
     values = found.pairs.values
     if found.kind == "number":
-        finite = _finite(as_floats(values))
+        finite = finite_or(as_floats(values), 0)
         return finite if len(finite) else None
     if found.kind != "text":
         return None
@@ -118,11 +118,7 @@ def numbers_in(found: Survey, least_share: float = _MOST) -> NDArray[np.float64]
         return None
     texts = values.filter(pa.array(is_numeric)).to_pylist()
     numbers = [float(re.sub(r"[<>=\s]", "", one).replace(",", ".")) for one in texts]
-    return _finite(np.array(numbers))  # A code such as 2304E317 reads as infinity.
-
-
-def _finite(numbers: NDArray[np.float64]) -> NDArray[np.float64]:
-    return np.where(np.abs(numbers) < INFINITE, numbers, 0)
+    return finite_or(np.array(numbers), 0)  # A code such as 2304E317 reads as infinity.
 
 
 def _telling_numbers(found: Survey, least_distinct: int) -> NDArray[np.float64] | None:
